@@ -1,0 +1,1 @@
+"""The `nnvm-compat` command."""

@@ -1,0 +1,148 @@
+"""Checks `build`'s shapes, types and params against the graph, and infers the rest."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nnvm_compat.errors import NNVMError, describe_origin
+from nnvm_compat.ir import dtypes, shapes
+from nnvm_compat.ir.graph import Graph
+from nnvm_compat.ir.node import Entry, Node
+from nnvm_compat.ir.shapes import Shape, is_complete
+from nnvm_compat.passes import inputs
+from nnvm_compat.passes.inference import infer_shape, infer_type
+from nnvm_compat.symbols.symbol import pending_inits
+from nnvm_compat.toolchain import np, tvm
+
+_MOST_NAMES_LISTED = 6
+
+
+def to_numpy(name: str, value: Any) -> Any:
+    """An array from NumPy, TVM or MXNet, or a nested list."""
+    read = getattr(value, "numpy", None) or getattr(value, "asnumpy", None)
+    try:
+        array = np.asarray(read() if read else value)
+    except ValueError:
+        array = np.empty(0, object)
+    if array.dtype.name not in dtypes.NAMES:
+        raise NNVMError(f"param {name!r} must be an array of numbers, not {value!r:.60}")
+    return array
+
+
+def to_tvm(name: str, value: Any) -> Any:
+    if isinstance(value, tvm.nd.NDArray) and value.shape:
+        return value
+    return tvm.nd.array(np.atleast_1d(to_numpy(name, value)))  # NNVM has no tensors of rank 0
+
+
+def infer(graph: Graph, shape: Mapping[str, Any], dtype: Any) -> Graph:
+    return infer_type(inputs.with_dtypes(infer_shape(inputs.with_shapes(graph, shape)), dtype))
+
+
+def input_values(graph: Graph, key: str) -> dict[str, Any]:
+    values = graph.entry_values(key)
+    return {node.name: values[graph.index.entry_id(Entry(node))] for node in graph.index.variables}
+
+
+class Arguments:
+    """A shape and a type for every input, and the params that name one. Other keys are ignored."""
+
+    def __init__(self, graph: Graph, shape: Any, dtype: Any, params: Any) -> None:
+        for label, value in (("shape", shape), ("params", params)):
+            if value is not None and not isinstance(value, Mapping):
+                raise TypeError(f"{label} must be a dict by input name, not {type(value).__name__}")
+        self._variables = {node.name: node for node in graph.index.variables}
+        given = {key: shapes.from_user(value, repr(key)) for key, value in (shape or {}).items()}
+        self._strays = {
+            "shape": [key for key in given if key not in self._variables],
+            "dtype": [k for k in dtype if k not in self._variables]
+            if isinstance(dtype, Mapping)
+            else [],
+            "params": [key for key in params or {} if key not in self._variables],
+        }
+        self.shapes: dict[str, Shape] = given
+        self.dtypes: dict[str, Any] = (
+            dict(dtype) if isinstance(dtype, Mapping) else dict.fromkeys(self._variables, dtype)
+        )
+        self.params: dict[str, Any] = {}
+        for name, value in (params or {}).items():
+            if name in self._variables:
+                self._add_param(name, value, None if isinstance(dtype, Mapping) else dtype)
+        inits = {
+            n.name: pending_inits.get(n.name) if n.init is None else n.init
+            for n in self._variables.values()
+        }
+        self.inits = {k: v for k, v in inits.items() if v is not None and k not in self.params}
+
+    def _add_param(self, name: str, value: Any, common_dtype: Any) -> None:
+        wanted = None if common_dtype is None else dtypes.name_of(common_dtype)
+        if wanted and not getattr(value, "shape", ()) and to_numpy(name, value).ndim == 0:
+            value = to_numpy(name, value).astype(wanted)
+        array = to_tvm(name, value)
+        if wanted not in (None, array.dtype):
+            raise ValueError(
+                f"param {name!r} is {array.dtype}, but dtype is {wanted}; convert it, or pass "
+                "dtype as a dict"
+            )
+        self.params[name], self.shapes[name], self.dtypes[name] = array, array.shape, array.dtype
+
+    def complete(self, graph: Graph) -> Graph:
+        """The graph with every shape and type inferred, or an error that says what is missing."""
+        typed = infer(graph, self.shapes, self.dtypes)
+        if self.inits:
+            self._learn_from_inits(typed)
+            typed = infer(graph, self.shapes, self.dtypes)
+        self.shapes = {name: tuple(shape) for name, shape in input_values(typed, "shape").items()}
+        self.dtypes = {
+            k: dtypes.from_code(code) for k, code in input_values(typed, "dtype").items()
+        }
+        self._require(typed, "shape", lambda shape: is_complete(tuple(shape)))
+        self._require(typed, "dtype", lambda code: code != dtypes.UNKNOWN_CODE)
+        return typed
+
+    def _learn_from_inits(self, typed: Graph) -> None:
+        known_shapes, codes = input_values(typed, "shape"), input_values(typed, "dtype")
+        known_types = {name: dtypes.from_code(code) for name, code in codes.items()}
+        for name, init in self.inits.items():
+            if isinstance(init, Entry):
+                source = infer(Graph([init]), known_shapes, known_types)
+                eid = source.index.entry_id(init)
+                shape, dtype = source.get("shape")[eid], dtypes.from_code(source.get("dtype")[eid])
+            else:
+                shape, dtype = init.shape or (1,), init.dtype.name
+            self.shapes[name] = tuple(shape or known_shapes[name])
+            self.dtypes[name] = known_types[name] or dtype
+
+    def _require(self, graph: Graph, kind: str, is_known: Any) -> None:
+        values, index = graph.entry_values(kind), graph.index
+        lacking = [
+            n for n in index.nodes if not all(is_known(values[e]) for e in index.output_ids(n))
+        ]
+        if not lacking:
+            return
+        variables = [node for node in lacking if node.is_variable]
+        if not variables:
+            raise lacking[0].error(f"its {kind} cannot be inferred from the graph")
+        first = variables[0]
+        message = f"input {first.name!r} has no {kind}"
+        if kind == "shape" and self.shapes.get(first.name):
+            message = f"input {first.name!r} has unknown extents in {self.shapes[first.name]}"
+        consumer = next((n for n in index.nodes if any(e.node is first for e in n.inputs)), None)
+        if consumer:
+            message += f", which node {consumer.name!r} ({consumer.op_name}) needs"
+        message += f". Give it in build's `{kind}` dict"
+        for label in (kind, "params"):
+            if self._strays[label]:
+                message += (
+                    f". These keys of `{label}` match no input: {_listed(self._strays[label])}"
+                )
+        if variables[1:]:
+            message += f". Also undetermined: {_listed([node.name for node in variables[1:]])}"
+        located: Node = consumer or first
+        raise NNVMError(message + describe_origin(located.origin))
+
+
+def _listed(names: list[str]) -> str:
+    rest = len(names) - _MOST_NAMES_LISTED
+    return ", ".join(map(repr, names[:_MOST_NAMES_LISTED])) + (
+        f" and {rest} more" if rest > 0 else ""
+    )

@@ -1,0 +1,157 @@
+"""Compiles a graph whose shapes and types are known. From here on, Relay does the work."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from nnvm_compat.compiler import codegen, fusion, weights
+from nnvm_compat.compiler.codegen import Session
+from nnvm_compat.compiler.deploy import deploy_graph
+from nnvm_compat.compiler.targets import Targets, parse
+from nnvm_compat.errors import NNVMError
+from nnvm_compat.ir import dtypes
+from nnvm_compat.ir.graph import Graph
+from nnvm_compat.lowering import emit, relay_walk
+from nnvm_compat.lowering.diagnostics import RelayError, quiet_relay
+from nnvm_compat.lowering.graph import Lowered, TypedGraph, lower_graph, lower_node
+from nnvm_compat.lowering.relay_walk import Expr, op_name
+from nnvm_compat.toolchain import relay, require, tvm
+
+_log = logging.getLogger("nnvm")
+
+
+class Options(NamedTuple):
+    fuse: bool = True
+    fold_scales: bool = False
+    alter_layouts: bool = False
+
+
+class Built(NamedTuple):
+    graph: Graph
+    library: Any
+    params: dict[str, Any]
+
+
+def compile_graph(
+    graph: Graph, targets: Targets, options: Options, params: Mapping[str, Any]
+) -> Built:
+    session = Session(len(graph.index.nodes))
+    try:
+        return session.run(lambda: _compile(graph, targets, options, dict(params), session))
+    except RelayError as error:
+        raise session.run(lambda: _first_failing_node(graph, targets.running)) or error from None
+
+
+def _compile(
+    graph: Graph, targets: Targets, options: Options, params: dict[str, Any], session: Session
+) -> Built:
+    lowered = lower_graph(graph)
+    function = relay_walk.run_passes(_with_updates(lowered), relay.transform.SimplifyInference())
+    if options.fold_scales or options.alter_layouts:
+        function = _optimise(function, targets, options)
+        split = weights.split_weights(function, params.keys() - lowered.updates.keys())
+        if split:
+            params |= zip(split.names, evaluate(split.precompute, params), strict=True)
+            function = relay_walk.run_passes(split.main)
+    names = [str(param.name_hint) for param in function.params]
+    fused = fusion.fuse(function, options.fuse)
+    generated = codegen.generate(fused, targets.running)
+    deploy, renamed = deploy_graph(generated.document, names, list(lowered.updates))
+    params = {name: params[name] for name in names if name in params}
+    params |= {new: generated.constants[old] for old, new in renamed.items()}
+    if targets.native is None:
+        return Built(deploy, generated.module, params)
+
+    document = generated.document
+
+    def generate_portable() -> Any:
+        portable = session.run(lambda: codegen.generate(fused, targets.named))
+        if portable.document != document:
+            raise NNVMError("the portable library would not fit the graph; name a CPU with -mcpu")
+        return portable.module
+
+    library = require("nnvm_compat.compiler.library").HostLibrary(
+        generated.module, generate_portable
+    )
+    return Built(deploy, library, params)
+
+
+def _with_updates(lowered: Lowered) -> Expr:
+    """The graph's outputs, followed by the new values of assigned variables."""
+    outputs = lowered.outputs
+    if lowered.updates:  # a mere reshape of a variable shares its storage, and would change with it
+        outputs = [out if isinstance(out, relay.Var) else relay.copy(out) for out in outputs]
+    body = relay_walk.join([*outputs, *lowered.updates.values()])
+    return relay.Function(list(lowered.inputs.values()), body)
+
+
+def _optimise(function: Expr, targets: Targets, options: Options) -> Expr:
+    # Only backward folding: Relay's forward folding divides by the scale, which may be 0.
+    passes = [relay.transform.CanonicalizeOps()]
+    if options.fold_scales:
+        passes.append(relay.transform.BackwardFoldScaleAxis())
+    if options.alter_layouts:
+        passes += [relay.transform.Legalize(), relay.transform.AlterOpLayout()]
+    # Integer weights are packed for particular instructions, which portable code lacks.
+    target = targets.named if _has_integer_products(function) else targets.running
+    try:
+        with quiet_relay(), target:
+            return relay_walk.run_passes(function, *passes)
+    except RelayError as error:
+        _log.info("building without level 3 optimisations. %s", error)
+        return function
+
+
+def _has_integer_products(function: Expr) -> bool:
+    return any(
+        op_name(expr) in ("nn.conv2d", "nn.dense")
+        and not dtypes.is_float(parts[0].checked_type.dtype)
+        for expr, parts in relay_walk.post_order(function.body)
+    )
+
+
+def evaluate(function: Expr, values: Mapping[str, Any]) -> list[Any]:
+    """Compile a typed function for this machine, run it once, and return its outputs."""
+    names = [str(param.name_hint) for param in function.params]
+    fused = fusion.fuse(relay_walk.run_passes(function), True)
+    generated = codegen.generate(fused, once_only_target())
+    deploy, renamed = deploy_graph(generated.document, names, [])
+    constants = {new: generated.constants[old] for old, new in renamed.items()}
+    return execute(Built(deploy, generated.module, constants), values)
+
+
+def once_only_target() -> Any:
+    """For code that runs once, optimising would take longer than it saves."""
+    return parse("llvm -opt-level=0")
+
+
+def execute(built: Built, values: Mapping[str, Any]) -> list[Any]:
+    """Run a build for this machine's CPU."""
+    executor = require("nnvm_compat.restore.runtime").create(built.graph, built.library, tvm.cpu())
+    executor.run(**{**values, **built.params})
+    outputs: Sequence[Any] = [executor.get_output(i) for i in range(executor.get_num_outputs())]
+    return [output.copyto(tvm.cpu()) for output in outputs]
+
+
+def _first_failing_node(graph: Graph, target: Any) -> NNVMError | None:
+    """Relay's errors name no node, so compile the nodes one at a time until one fails."""
+    typed, tried = TypedGraph(graph), set()
+    for node in (node for node in graph.index.nodes if not node.is_variable):
+        ins, outs = typed.tensors(node.inputs), typed.tensors(node.entries())
+        types = [(tensor.shape, tensor.dtype) for tensor in ins]
+        if (node.op.signature, *types) in tried:
+            continue
+        tried.add((node.op.signature, *types))
+        try:
+            with quiet_relay():
+                variables = [emit.variable(f"x{i}", tensor) for i, tensor in enumerate(ins)]
+                body = relay_walk.join(lower_node(node.op, variables, ins, outs))
+                simplify = relay.transform.SimplifyInference()
+                function = relay_walk.run_passes(relay.Function(variables, body), simplify)
+                codegen.generate(fusion.fuse(function, True), target)
+        except NNVMError as error:
+            described = ", ".join(f"{dtype}{list(shape)}" for shape, dtype in types)
+            return node.error(
+                f"cannot be compiled for {target.kind.name} with inputs {described}. {error}"
+            )
+    return None

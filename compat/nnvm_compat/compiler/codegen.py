@@ -1,0 +1,87 @@
+"""Relay's code generation for a function that is already optimised and fused."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
+
+from nnvm_compat.lowering.diagnostics import quiet_relay
+from nnvm_compat.lowering.relay_walk import Expr
+from nnvm_compat.toolchain import autotvm, relay, require, tvm
+
+T = TypeVar("T")
+
+# Relay runs these at every level. Their work is done, and SimplifyExpr gives up on valid graphs.
+_ALREADY_DONE = (
+    "FuseOps", "SimplifyInference", "SimplifyExpr", "SimplifyExprPostAlterOp", "FlattenAtrousConv",
+    "Legalize", "QnnLegalize", "QnnCanonicalize", "SplitArgs", "RemoveUnusedFunctions",
+)  # fmt: skip
+_SHALLOW_NODES = 500  # some of Relay's passes recurse once for each node
+_STACK_BYTES_PER_NODE = 2**16
+_stack_size_lock = threading.Lock()
+
+
+class Generated(NamedTuple):
+    document: dict[str, Any]  # Relay's graph JSON
+    module: Any
+    constants: dict[str, Any]
+
+
+class Session:
+    """The settings in force where `build` was called, to generate code under later or elsewhere."""
+
+    def __init__(self, num_nodes: int) -> None:
+        self._num_nodes = num_nodes
+        self._config = dict(tvm.transform.PassContext.current().config)
+        self._tuning = autotvm.DispatchContext.current
+
+    @contextlib.contextmanager
+    def _entered(self) -> Iterator[None]:
+        with quiet_relay(), tvm.transform.PassContext(opt_level=3, config=self._config):
+            outer, autotvm.DispatchContext.current = autotvm.DispatchContext.current, self._tuning
+            try:
+                yield
+            finally:
+                autotvm.DispatchContext.current = outer
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Do the work under these settings, on a stack that is deep enough for the graph."""
+        outcome: Future[T] = Future()
+
+        def attempt() -> None:
+            try:
+                with self._entered():
+                    outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        if self._num_nodes <= _SHALLOW_NODES:
+            attempt()
+            return outcome.result()
+        with _stack_size_lock:
+            usual = threading.stack_size(
+                min(2**31, max(2**26, self._num_nodes * _STACK_BYTES_PER_NODE))
+            )
+            try:
+                worker = threading.Thread(target=attempt, daemon=True)
+                worker.start()
+            finally:
+                threading.stack_size(usual)
+        worker.join()
+        return outcome.result()
+
+
+def generate(function: Expr, target: Any) -> Generated:
+    """BuildModule is used directly because `relay.build` would download tuning logs."""
+    config = dict(tvm.transform.PassContext.current().config)
+    runtime = require("nnvm_compat.restore.targets").runtime_for(target)
+    with tvm.transform.PassContext(opt_level=0, disabled_pass=_ALREADY_DONE, config=config):
+        text, module, constants = relay.build_module.BuildModule().build(
+            tvm.IRModule({"main": function}),
+            target=tvm.target.Target.canon_multi_target_and_host(target),
+            runtime=runtime,
+            mod_name="default",
+        )
+    return Generated(json.loads(text, strict=False), module, constants)

@@ -1,0 +1,73 @@
+"""Relay's graph JSON as an NNVM deploy graph, with the stores of `_assign` appended."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nnvm_compat.ir import dtypes
+from nnvm_compat.ir.graph import KERNEL, Graph, Numbering
+from nnvm_compat.ir.node import Entry, Node
+from nnvm_compat.ops import OPERATORS
+from nnvm_compat.passes.precompute_prune import unique_name
+from nnvm_compat.passes.serialise import reader
+
+_KERNEL_ATTRS = ("flatten_data", "func_name", "num_inputs", "num_outputs")  # all that NNVM read
+_TABLES = {"storage_id": "list_int", "dltype": "list_str", "shape": "list_shape"}
+
+
+def deploy_graph(
+    document: dict[str, Any], input_names: Sequence[str], assigned: Sequence[str]
+) -> tuple[Graph, dict[str, str]]:
+    """Also returns the new names of any constants that Relay made into inputs.
+
+    The document's last outputs are the new values of the `assigned` inputs.
+    """
+    built = reader().read_document(document)
+    # For each node, its entries' values in each table.
+    rows = {
+        node: {
+            key: [built.get(key)[eid] for eid in built.index.output_ids(node)] for key in _TABLES
+        }
+        for node in built.index.nodes
+    }
+    variables, taken, constants = built.index.variables, set(input_names), {}
+    for node, name in zip(variables, input_names, strict=False):
+        node.name = name
+    for node in variables[len(input_names) :]:  # Relay's own names may clash with the user's
+        constants[node.name] = unique_name("constant", taken)
+        node.name = constants[node.name]
+    kernels = [node for node in built.index.nodes if not node.is_variable]
+    for node in kernels:
+        node.name = unique_name(node.name, taken)
+        node.attrs = {key: node.attrs[key] for key in _KERNEL_ATTRS}
+
+    # Storing after every kernel has run lets each of them see the old values.
+    count, by_name = len(built.outputs) - len(assigned), {node.name: node for node in variables}
+    for name, value in zip(assigned, built.outputs[count:], strict=True):
+        store = _store(value, unique_name(f"{name}_store", taken))
+        kernels.append(store)
+        rows[store] = rows[by_name[name]]
+
+    order = _interleave(variables, kernels)
+    tables = {key: [value for node in order for value in rows[node][key]] for key in _TABLES}
+    graph = Graph(built.outputs[:count], order=order).updated(
+        storage_id=("list_int", tables["storage_id"]),
+        dltype=("list_str", tables["dltype"]),
+        dtype=("list_int", [dtypes.to_code(name) for name in tables["dltype"]]),
+        shape=("list_shape", tables["shape"]),
+    )
+    return graph, constants
+
+
+def _store(value: Entry, name: str) -> Node:
+    attrs = dict(zip(_KERNEL_ATTRS, ("0", "__copy", "1", "1"), strict=True))
+    return Node(OPERATORS.create(KERNEL, attrs), name, attrs, [value])
+
+
+def _interleave(variables: list[Node], kernels: list[Node]) -> list[Node]:
+    """Each input just before its first use, as NNVM had it, but never out of the inputs' order."""
+    positions, order, placed = Numbering(variables).node_ids, [], 0
+    for kernel in kernels:
+        needed = max((positions.get(entry.node, -1) + 1 for entry in kernel.inputs), default=0)
+        order += [*variables[placed:needed], kernel]
+        placed = max(placed, needed)
+    return order + variables[placed:]

@@ -1,0 +1,81 @@
+"""Relay's operator fusion, with its groups kept small enough to compile."""
+
+from nnvm_compat.lowering import relay_walk
+from nnvm_compat.lowering.registrations import OpPattern
+from nnvm_compat.lowering.relay_walk import Expr, key, op_name, pattern, post_order
+from nnvm_compat.toolchain import relay
+
+# A fused group becomes one expression, in which every use of a value repeats all of its
+# computation. Its size can double with each operator, so groups are cut at this many terms.
+_MAX_TERMS = 48
+# How often an operator's expression mentions its input, or the indices passed on to it.
+_REPEATS = {
+    "tanh": 4, "abs": 3, "nn.leaky_relu": 3, "nn.prelu": 3, "image.resize2d": 4, "round": 2,
+    "reshape": 2, "nn.batch_flatten": 2, "layout_transform": 2, "mod": 2, "power": 2,
+}  # fmt: skip
+
+
+def fuse(function: Expr, enabled: bool) -> Expr:
+    """The function with every operator inside a kernel: alone, unless fusion is `enabled`."""
+    if enabled:
+        function = relay.Function(function.params, _bound_groups(function.body))
+    fused = relay_walk.run_passes(function, relay.transform.FuseOps(int(enabled)))
+    return relay.Function(fused.params, _tidy(fused.body, merge=enabled))
+
+
+def _bound_groups(body: Expr) -> Expr:
+    terms: dict[int, int] = {}
+
+    def visit(expr: Expr, parts: list[Expr]) -> Expr | None:
+        inlined, name = sum(terms[key(part)] for part in relay_walk.operands(expr)), op_name(expr)
+        if name is not None:
+            inlines = pattern(expr) <= OpPattern.INJECTIVE
+            inlined = 1 + _REPEATS.get(name, 1) * inlined if inlines else 0
+        cut = inlined > _MAX_TERMS and isinstance(expr.checked_type, relay.TensorType)
+        terms[key(expr)] = 0 if cut else inlined
+        return relay.annotation.stop_fusion(relay_walk.with_operands(expr, parts)) if cut else None
+
+    return relay_walk.rewrite(body, visit)
+
+
+def kernel_calls(kernel: Expr) -> list[Expr]:
+    return [expr for expr, _ in post_order(kernel.body) if op_name(expr)]
+
+
+def _tidy(body: Expr, merge: bool) -> Expr:
+    """Move into a kernel its scalar arguments, and the lone reshapes before a reduction.
+
+    Relay would turn a scalar argument into a param, which the script never expected to set.
+    """
+    readers: dict[int, int] = {}
+    for _, parts in post_order(body):
+        for part in parts:
+            readers[key(part)] = readers.get(key(part), 0) + 1
+
+    def visit(call: Expr, args: list[Expr]) -> Expr | None:
+        if not isinstance(call, relay.Call):
+            return None
+        kernel, moved, kept = call.op, {}, []
+        for param, old, arg in zip(kernel.params, call.args, args, strict=True):
+            if isinstance(arg, relay.Constant) and not arg.data.shape:
+                moved[key(param)] = arg
+            elif merge and readers[key(old)] == 1 and _is_reshape(arg) and _reduces(kernel):
+                moved[key(param)] = arg.op.body
+                kept += zip(arg.op.params, arg.args, strict=True)
+            else:
+                kept.append((param, arg))
+        if not moved:
+            return None
+        inner = relay_walk.rewrite(kernel.body, lambda expr, _: moved.get(key(expr)))
+        merged = relay.Function([param for param, _ in kept], inner, attrs=kernel.attrs)
+        return relay.Call(merged, [arg for _, arg in kept])
+
+    return relay_walk.rewrite(body, visit)
+
+
+def _is_reshape(expr: Expr) -> bool:
+    return isinstance(expr, relay.Call) and "relay.reshape_only" in expr.op.attrs
+
+
+def _reduces(kernel: Expr) -> bool:
+    return bool(op_name(kernel.body)) and pattern(kernel.body) == OpPattern.COMM_REDUCE

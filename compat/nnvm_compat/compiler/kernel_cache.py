@@ -1,0 +1,149 @@
+"""The fused groups of recent builds, by what they compute: the data behind `compiler.engine`."""
+
+import collections
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nnvm_compat.compiler import groups, targets
+from nnvm_compat.compiler.arguments import infer, input_values
+from nnvm_compat.errors import NNVMError
+from nnvm_compat.ir import dtypes
+from nnvm_compat.ir.graph import Graph
+from nnvm_compat.ir.node import Entry, Rewriter
+from nnvm_compat.lowering import extensions
+from nnvm_compat.lowering.graph import TypedGraph
+from nnvm_compat.lowering.relay_walk import shape_of
+from nnvm_compat.ops.binary import Binary, ElemwiseSum
+from nnvm_compat.ops.unary import Unary
+from nnvm_compat.passes.compare import fingerprint
+
+_BUILDS_REMEMBERED = 32
+
+
+class Key:
+    """A group of operators, its inputs' shapes and types, and a target."""
+
+    def __init__(self, subgraph: Graph, inputs: Sequence[Any], target: Any) -> None:
+        self.subgraph, self.inputs, self.target = subgraph, list(inputs), str(target)
+        shapes = [shape_of(tensor) for tensor in inputs]
+        operators = [node.op for node in subgraph.index.nodes if not node.is_variable]
+        if len(set(shapes)) == 1 and all(
+            isinstance(op, Unary | Binary | ElemwiseSum) for op in operators
+        ):
+            shapes = [(math.prod(shape),) for shape in shapes]  # only the element count matters
+        types = tuple(tensor.dtype for tensor in inputs)
+        self._identity: Hashable = (
+            fingerprint(subgraph),
+            tuple(shapes),
+            types,
+            str(targets.parse(target)),
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Key) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+
+@dataclass
+class GraphFunc:
+    """What is compiled for a key."""
+
+    func_name: str
+    target: str
+    inputs: list[Any]
+    outputs: list[Any]
+    subgraph: Graph = field(repr=False)
+
+
+@dataclass
+class GraphCacheEntry:
+    graph_func: GraphFunc
+    use_count: int = 0
+
+
+class KernelCache:
+    """Finding a build's groups costs a fusion pass, so it waits until somebody looks."""
+
+    def __init__(self) -> None:
+        self._unread: collections.deque[tuple[Graph, Any]] = collections.deque(
+            maxlen=_BUILDS_REMEMBERED
+        )
+        self._entries: dict[Key, GraphCacheEntry] = {}
+        self._replacements: dict[Key, GraphFunc] = {}
+
+    def clear(self) -> None:
+        self._unread.clear()
+        self._entries.clear()
+        self._replacements.clear()
+
+    def entries(self) -> dict[Key, GraphCacheEntry]:
+        while self._unread:
+            graph, target = self._unread.popleft()
+            for key, group in _keyed_groups(graph, target):
+                names = [
+                    node.op_name for node in group.subgraph.index.nodes if not node.is_variable
+                ]
+                outputs = extensions.placeholders(TypedGraph(graph).tensors(group.root.entries()))
+                function = GraphFunc(
+                    "_".join(["fuse", *names]), key.target, key.inputs, outputs, group.subgraph
+                )
+                self._entries.setdefault(key, GraphCacheEntry(function)).use_count += 1
+        return self._entries
+
+    def put(self, key: Key, function: GraphFunc) -> None:
+        """Later builds compute `function` wherever they find the key's group."""
+        if len(function.subgraph.index.variables) != len(key.inputs):
+            raise NNVMError(
+                f"{function.func_name} does not take the key's {len(key.inputs)} inputs"
+            )
+        self.entries()[key] = GraphCacheEntry(function)
+        if fingerprint(function.subgraph) == fingerprint(key.subgraph):
+            self._replacements.pop(key, None)
+        else:
+            self._replacements[key] = function
+
+    def note_build(self, graph: Graph, target: Any) -> Graph:
+        """Remember a typed graph, and return it with any replaced groups swapped in."""
+        self._unread.append((graph, target))
+        if not self._replacements:
+            return graph
+        swaps = {
+            group.root: (self._replacements[key].subgraph, group.inputs)
+            for key, group in _keyed_groups(graph, target)
+            if key in self._replacements
+        }
+        rewriter = Rewriter()
+        for node in graph.index.nodes:
+            rewriter.keep(node)
+            if node in swaps:
+                subgraph, inputs = swaps[node]
+                rewriter.replace(node, _inline(subgraph, rewriter.entries(inputs)))
+        types = {
+            name: dtypes.from_code(code) for name, code in input_values(graph, "dtype").items()
+        }
+        return infer(Graph(rewriter.entries(graph.outputs)), input_values(graph, "shape"), types)
+
+
+def _keyed_groups(graph: Graph, target: Any) -> list[tuple[Key, groups.Group]]:
+    typed = TypedGraph(graph)
+    return [
+        (Key(group.subgraph, extensions.placeholders(typed.tensors(group.inputs)), target), group)
+        for group in groups.fused_groups(groups.find_fusible_groups(graph))
+    ]
+
+
+def _inline(subgraph: Graph, inputs: list[Entry]) -> list[Entry]:
+    rewriter = Rewriter()
+    for variable, entry in zip(subgraph.index.variables, inputs, strict=True):
+        rewriter.replace(variable, [entry])
+    for node in subgraph.index.nodes:
+        if not node.is_variable:
+            rewriter.copy(node)
+    return rewriter.entries(subgraph.outputs)
+
+
+KERNELS = KernelCache()

@@ -1,0 +1,61 @@
+"""From the `target` and `target_host` arguments to the targets that code is generated for."""
+
+from typing import Any, NamedTuple
+
+from nnvm_compat.compiler import host
+from nnvm_compat.errors import NNVMError
+from nnvm_compat.lowering.diagnostics import quiet_relay
+from nnvm_compat.restore.target_text import SYSTEM_LIB_KEY
+from nnvm_compat.toolchain import tvm
+
+
+class Targets(NamedTuple):
+    named: Any  # what the script asked for; whatever leaves the process is built for this
+    native: Any = None  # this very CPU, where the script named none
+
+    @property
+    def running(self) -> Any:
+        return self.named if self.native is None else self.native
+
+
+def parse(target: Any) -> Any:
+    with quiet_relay():
+        try:
+            return target if isinstance(target, tvm.target.Target) else tvm.target.Target(target)
+        except (tvm.TVMError, ValueError) as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise NNVMError(f"{target!r} is not a target that TVM knows: {cause}") from None
+
+
+def _names_no_cpu(target: Any) -> bool:
+    own_triple = tvm.target.codegen.llvm_get_system_triple()
+    return (
+        target.kind.name == "llvm"
+        and set(target.keys) <= {"cpu", SYSTEM_LIB_KEY}
+        and target.attrs.get("mtriple", own_triple) == own_triple
+        and not any(option in target.attrs for option in ("mcpu", "mattr", "device"))
+    )
+
+
+def resolve(target: Any, target_host: Any = None) -> Targets:
+    if target is None or (isinstance(target, str) and not target):
+        target = tvm.target.Target.current()
+    if target is None:
+        raise ValueError("no target: pass one, such as 'llvm', or build inside `with target:`")
+    device = parse(target)
+    launcher = parse(target_host) if target_host else device.host
+    if launcher is not None and device.kind.name == launcher.kind.name == "llvm":
+        # All of a CPU model is host code, so whichever of the two says more decides.
+        says_more = _names_no_cpu(device) and str(launcher) != str(parse("llvm"))
+        device, launcher = launcher if says_more else device, None
+        device = tvm.target.Target({k: v for k, v in device.export().items() if k != "host"})
+    if tvm.get_global_func(f"target.build.{device.kind.name}", allow_missing=True) is None:
+        raise NNVMError(
+            f"this TVM was built without {device.kind.name} support. Use a TVM 0.19 build of your "
+            "own that has it: see docs/install.md"
+        )
+    if launcher is not None:
+        return Targets(device.with_host(launcher))
+    if _names_no_cpu(device) and host.target_options():
+        return Targets(device, tvm.target.Target(dict(device.export()) | host.target_options()))
+    return Targets(device)

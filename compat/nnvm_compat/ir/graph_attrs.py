@@ -1,0 +1,49 @@
+"""The types that a graph attribute can have in JSON."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nnvm_compat.errors import NNVMError
+from nnvm_compat.ir import layout
+from nnvm_compat.ir.graph import Attribute
+
+Check = Callable[[Any], bool]
+
+
+def is_int(value: Any) -> bool:
+    return type(value) is int
+
+
+def _is_str(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _is_layout(value: Any) -> bool:
+    return _is_str(value) and layout.axes(value) is not None
+
+
+def _list_of(check: Check) -> Check:
+    return lambda value: isinstance(value, list) and all(map(check, value))
+
+
+_TYPES: dict[str, Check] = {
+    "str": _is_str,
+    "int": is_int,
+    "size_t": is_int,
+    "list_int": _list_of(is_int),
+    "list_str": _list_of(_is_str),
+    "list_shape": _list_of(_list_of(is_int)),
+    "list_layout": _list_of(_is_layout),
+    "dict_str_int": lambda value: isinstance(value, dict) and all(map(is_int, value.values())),
+}
+
+
+def checked(key: str, type_name: Any, value: Any) -> Attribute:
+    """Pair a JSON value with its declared type, once it is shown to have that type."""
+    if not isinstance(type_name, str) or type_name not in _TYPES:
+        raise NNVMError(
+            f"graph attribute {key!r} has type {type_name!r}; expected one of {', '.join(_TYPES)}"
+        )
+    if not _TYPES[type_name](value):
+        raise NNVMError(f"graph attribute {key!r} is not a {type_name}: {value!r:.80}")
+    return Attribute(type_name, value)

@@ -1,0 +1,147 @@
+"""Nodes, the entries that connect them, and walks over both. No walk recurses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from nnvm_compat.errors import NNVMError, Origin, describe_origin
+
+VARIABLE = "null"  # the operator name of a variable, as JSON spells it
+
+
+class Entry(NamedTuple):
+    """One output of a node. `version` counts the writes to a variable before this read."""
+
+    node: Node
+    output: int = 0
+    version: int = 0
+
+
+class Node:
+    """A variable (`op` is None), or an operator applied to entries.
+
+    `attrs` keeps the strings as the user gave them, for saving; `op` is their parsed form.
+    """
+
+    __slots__ = (
+        "attrs", "control_deps", "init", "inputs", "name", "op", "origin", "subgraphs", "version",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        op: Any,
+        name: str,
+        attrs: dict[str, str] | None = None,
+        inputs: Iterable[Entry] = (),
+        origin: Origin | None = None,
+    ) -> None:
+        self.op = op
+        self.name = name
+        self.attrs = attrs if attrs is not None else {}
+        self.inputs = list(inputs)
+        self.origin = origin
+        self.control_deps: tuple[Node, ...] = ()
+        self.subgraphs: tuple[Any, ...] = ()
+        self.version = 0
+        self.init: Any = None  # a variable's first value: an array, or the Entry that computes it
+
+    @property
+    def is_variable(self) -> bool:
+        return self.op is None
+
+    @property
+    def op_name(self) -> str:
+        return VARIABLE if self.op is None else self.op.name
+
+    @property
+    def num_outputs(self) -> int:
+        return 1 if self.op is None else self.op.num_outputs()
+
+    def entries(self) -> list[Entry]:
+        return [Entry(self, output) for output in range(self.num_outputs)]
+
+    def clone(self, inputs: Iterable[Entry], control_deps: Iterable[Node] = ()) -> Node:
+        twin = Node(self.op, self.name, dict(self.attrs), inputs, self.origin)
+        twin.control_deps = tuple(control_deps)
+        twin.subgraphs = self.subgraphs
+        twin.version, twin.init = self.version, self.init
+        return twin
+
+    def error(self, problem: object) -> NNVMError:
+        """An error that names this node and the line that made it."""
+        return node_error(self.name, self.op_name, self.origin, problem)
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name!r} {self.op_name}>"
+
+
+def node_error(name: str, op_name: str, origin: Origin | None, problem: object) -> NNVMError:
+    subject = f"input {name!r}" if op_name == VARIABLE else f"node {name!r} ({op_name})"
+    return NNVMError(f"{subject}: {problem}{describe_origin(origin)}")
+
+
+def predecessors(node: Node) -> Iterator[Node]:
+    for entry in node.inputs:
+        yield entry.node
+    yield from node.control_deps
+
+
+def walk(
+    outputs: Iterable[Entry], before: Callable[[Node], Iterator[Node]] = predecessors
+) -> list[Node]:
+    """Every node that the outputs need, in NNVM's order: depth first, inputs left to right."""
+    order: list[Node] = []
+    finished: dict[Node, bool] = {}
+    for root, _, _ in outputs:
+        if root in finished:
+            continue
+        finished[root] = False
+        stack = [(root, before(root))]
+        while stack:
+            node, pending = stack[-1]
+            for earlier in pending:
+                if earlier not in finished:
+                    finished[earlier] = False
+                    stack.append((earlier, before(earlier)))
+                    break
+                if not finished[earlier]:
+                    raise earlier.error("depends on its own output")
+            else:
+                stack.pop()
+                finished[node] = True
+                order.append(node)
+    return order
+
+
+class Rewriter:
+    """Copies a graph node by node, so that a pass never changes the graph it was given."""
+
+    def __init__(self) -> None:
+        self._copies: dict[Node, Node] = {}
+        self._replaced: dict[Node, Sequence[Entry]] = {}
+
+    def entry(self, old: Entry) -> Entry:
+        if old.node in self._replaced:
+            return self._replaced[old.node][old.output]
+        return Entry(self._copies[old.node], old.output, old.version)
+
+    def entries(self, old: Iterable[Entry]) -> list[Entry]:
+        return [self.entry(entry) for entry in old]
+
+    def node(self, old: Node) -> Node:
+        return self.entry(Entry(old)).node
+
+    def keep(self, old: Node) -> Node:
+        """Carry a node over. A variable stays itself: scripts refer to variables by identity."""
+        new = old if old.is_variable and not old.control_deps else self.copy(old)
+        self._copies[old] = new
+        return new
+
+    def copy(self, old: Node) -> Node:
+        new = old.clone(self.entries(old.inputs), map(self.node, old.control_deps))
+        self._copies[old] = new
+        return new
+
+    def replace(self, old: Node, outputs: Sequence[Entry]) -> None:
+        self._replaced[old] = outputs

@@ -1,0 +1,181 @@
+"""Operators that map each element of one tensor."""
+
+from typing import ClassVar
+
+from nnvm_compat.ir import dtypes
+from nnvm_compat.ir.node import Entry
+from nnvm_compat.ops import layout_rules
+from nnvm_compat.ops.base import Entries, Flat, SameShape, expect
+from nnvm_compat.ops.builder import Builder
+from nnvm_compat.ops.fields import NUMBER_TYPES, attr
+from nnvm_compat.ops.layout_rules import Layouts
+from nnvm_compat.ops.slots import Types
+from nnvm_compat.ops.terms import R, Tensor, Term
+
+
+class Unary(SameShape):
+    """By default, the Relay function of the same name."""
+
+    in_place: ClassVar[tuple[int, ...]] = (0,)
+
+    def fill_layouts(self, layouts: Layouts) -> None:
+        layout_rules.follow(layouts)
+
+    def lower(self, data: Tensor) -> Term:
+        return getattr(R, self.name)(data)  # type: ignore[no-any-return]
+
+
+class FloatUnary(Unary):
+    def lower(self, data: Tensor) -> Term:
+        expect(dtypes.is_float(data.dtype), "a floating-point input", data.dtype)
+        return super().lower(data)
+
+
+class Floor(Flat, Unary, name="floor"):
+    """Round down."""
+
+
+class Ceil(Flat, Unary, name="ceil"):
+    """Round up."""
+
+
+class Trunc(Flat, Unary, name="trunc"):
+    """Round towards zero."""
+
+
+class Round(Flat, Unary, name="round"):
+    """Round to the nearest integer, halves away from zero."""
+
+
+class Abs(Unary, name="abs"):
+    """Absolute value."""
+
+
+class Negative(Unary, name="negative"):
+    """Change the sign."""
+
+    def gradient(self, g: Builder, ins: Entries, dy: Entry) -> Entries:
+        return [g("negative", dy)]
+
+
+class Copy(Unary, name="copy"):
+    """A copy of the input."""
+
+    def gradient(self, g: Builder, ins: Entries, dy: Entry) -> Entries:
+        return [g("copy", dy)]
+
+
+class BlockGrad(Flat, Unary, name="block_grad"):
+    """Pass the value on, and stop the gradient."""
+
+    def lower(self, data: Tensor) -> Term:
+        return R.copy(data)
+
+
+class Exp(FloatUnary, name="exp"):
+    """Exponential."""
+
+    def gradient(self, g: Builder, ins: Entries, dy: Entry) -> Entries:
+        return [g("elemwise_mul", dy, g.output)]
+
+
+class Log(FloatUnary, name="log"):
+    """Natural logarithm."""
+
+    def gradient(self, g: Builder, ins: Entries, dy: Entry) -> Entries:
+        return [g("elemwise_div", dy, ins[0])]
+
+
+class Sqrt(FloatUnary, name="sqrt"):
+    """Square root."""
+
+    def gradient(self, g: Builder, ins: Entries, dy: Entry) -> Entries:
+        return [g("elemwise_div", dy, g("__mul_scalar__", g.output, scalar=2))]
+
+
+class Sigmoid(FloatUnary, name="sigmoid"):
+    """The logistic function."""
+
+    def gradient(self, g: Builder, ins: Entries, dy: Entry) -> Entries:
+        complement = g("__rsub_scalar__", g.output, scalar=1)
+        return [g("elemwise_mul", g("elemwise_mul", dy, g.output), complement)]
+
+
+class Tanh(FloatUnary, name="tanh"):
+    """Hyperbolic tangent."""
+
+    def gradient(self, g: Builder, ins: Entries, dy: Entry) -> Entries:
+        square = g("elemwise_mul", g.output, g.output)
+        return [g("elemwise_mul", dy, g("__rsub_scalar__", square, scalar=1))]
+
+
+class LogicalNot(Flat, Unary, name="logical_not"):
+    """True where the input is zero, in the input's type."""
+
+    def lower(self, data: Tensor) -> Term:
+        return R.cast(R.logical_not(R.cast(data, "bool")), data.dtype)
+
+
+def mask(g: Builder, op_name: str, *inputs: Entry, **attrs: object) -> Entry:
+    """An indicator in its input's type. A user's indicators are always float32."""
+    return g(op_name, *inputs, name="", __keep_dtype__=True, **attrs)
+
+
+class Relu(Unary, name="relu"):
+    """`max(x, 0)`."""
+
+    def lower(self, data: Tensor) -> Term:
+        return R.nn.relu(data)
+
+    def gradient(self, g: Builder, ins: Entries, dy: Entry) -> Entries:
+        return [g("elemwise_mul", dy, mask(g, "greater", ins[0], g("zeros_like", ins[0])))]
+
+
+class LeakyRelu(Unary, name="leaky_relu"):
+    """`x` where it is positive, else `alpha * x`."""
+
+    alpha: float = attr(default=0.25, min=0)
+    in_place = ()
+
+    def lower(self, data: Tensor) -> Term:
+        return R.nn.leaky_relu(data, alpha=self.alpha)
+
+    def gradient(self, g: Builder, ins: Entries, dy: Entry) -> Entries:
+        zero = g("zeros_like", ins[0])
+        leak = g("__mul_scalar__", mask(g, "less", ins[0], zero), scalar=self.alpha)
+        return [g("elemwise_mul", dy, g("elemwise_add", mask(g, "greater", ins[0], zero), leak))]
+
+
+class Clip(Unary, name="clip"):
+    """Limit values to the range from `a_min` to `a_max`."""
+
+    a_min: float = attr()
+    a_max: float = attr()
+    in_place = ()
+
+    def fill_layouts(self, layouts: Layouts) -> None:
+        layout_rules.pin(layouts)
+
+    def lower(self, data: Tensor) -> Term:
+        return R.clip(data, a_min=self.a_min, a_max=self.a_max)
+
+    def gradient(self, g: Builder, ins: Entries, dy: Entry) -> Entries:
+        one = g("ones_like", ins[0])
+        within = [
+            g("elemwise_sub", one, mask(g, beyond, ins[0], g("__mul_scalar__", one, scalar=bound)))
+            for beyond, bound in (("less", self.a_min), ("greater", self.a_max))
+        ]
+        return [g("elemwise_mul", g("elemwise_mul", within[0], within[1]), dy)]
+
+
+class Cast(Unary, name="cast"):
+    """Convert to another element type."""
+
+    dtype: str = attr(choices=NUMBER_TYPES)
+    in_place = ()
+
+    def fill_types(self, ins: Types, outs: Types) -> None:
+        outs[0] = self.dtype
+
+    def lower(self, data: Tensor) -> Term:
+        return R.cast(data, self.dtype)

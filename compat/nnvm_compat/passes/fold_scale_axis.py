@@ -1,0 +1,139 @@
+"""FoldScaleAxis: move a per-channel scale next to a conv2d into its weight.
+
+`build` uses Relay's pass instead. This one is for scripts that want the result as a Graph.
+"""
+
+import collections
+import math
+
+from nnvm_compat.ir import layout
+from nnvm_compat.ir.graph import Graph
+from nnvm_compat.ir.node import Entry, Node, Rewriter
+from nnvm_compat.ops.builder import Builder
+from nnvm_compat.passes.inference import infer_shape
+
+# f(s * x) == s * f(x) for these only while s is positive.
+_RECTIFIERS = ("relu", "leaky_relu")
+
+
+def fold_scale_axis(graph: Graph, assume_positive: bool = True) -> Graph:
+    """NNVM took every scale to be positive, and folded through ReLU."""
+    passable = _RECTIFIERS if assume_positive else ()
+    index, shapes = graph.index, graph.entry_values("shape")
+    known = {node: shapes[index.output_ids(node)[0]] for node in index.variables}
+    backward = _Folder(graph, passable).fold_backward()
+    given = [known.get(node, []) for node in backward.index.variables]
+    backward = infer_shape(backward.updated(shape_inputs=("list_shape", given)))
+    return _Folder(backward, passable).fold_forward()
+
+
+class _Folder:
+    def __init__(self, graph: Graph, passable: tuple[str, ...]) -> None:
+        self.graph, self.passable = graph, passable
+        self.shapes = graph.entry_values("shape")
+        reads = [*graph.outputs, *(entry for node in graph.index.nodes for entry in node.inputs)]
+        self.readers = collections.Counter(entry.node for entry in reads)
+        self.rewriter = Rewriter()
+
+    def _shape(self, entry: Entry) -> list[int]:
+        return self.shapes[self.graph.index.entry_id(entry)]  # type: ignore[no-any-return]
+
+    def _per_channel(self, operand: Entry, data: Entry, conv: Node) -> bool:
+        """Whether `operand` broadcasts against `data` with one value for each of its channels."""
+        own, full = self._shape(operand), self._shape(data)
+        if len(full) != 4 or not 0 < len(own) <= 4:
+            return False
+        axis = layout.letters(conv.op.data_layout).index("C")
+        return ([1] * (4 - len(own)) + own)[axis] == math.prod(own) == full[axis]
+
+    def _sides(self, node: Node) -> list[tuple[Entry, Entry]]:
+        """A binary node's inputs as (data, operand), where data has the output's shape."""
+        result = self._shape(Entry(node))
+        pairs = [(node.inputs[0], node.inputs[1]), (node.inputs[1], node.inputs[0])]
+        return [(data, operand) for data, operand in pairs if self._shape(data) == result]
+
+    def _vector(self, g: Builder, operand: Entry) -> Entry:
+        source = operand.node.inputs[0] if operand.node.op_name == "expand_dims" else operand
+        new = self.rewriter.entry(source)
+        return new if len(self._shape(source)) == 1 else g("reshape", new, shape=(-1,))
+
+    def _scaled_weight(self, conv: Node, weight: Entry, scale: Entry, letter: str) -> Entry:
+        g, old_shapes = Builder(conv, f"_scale_{letter}"), map(self._shape, conv.inputs[:2])
+        kernel_layout = conv.op.weight_layout(*map(tuple, old_shapes))
+        vector, trailing = self._vector(g, scale), 3 - kernel_layout.index(letter)
+        aligned = g("expand_dims", vector, axis=1, num_newaxis=trailing) if trailing else vector
+        return g("broadcast_mul", weight, aligned, name=f"{weight.node.name}_sc")
+
+    def _is_plain_conv(self, node: Node) -> bool:
+        if node.op_name != "conv2d":
+            return False
+        op = node.op
+        unblocked = op.data_layout.isalpha() and op.kernel_layout.isalpha()
+        return unblocked and op.result_layout == op.data_layout and op.out_dtype == "same"
+
+    def _path_to_conv(self, start: Entry) -> list[Node] | None:
+        """The nodes from `start` up to a conv2d, provided that nothing else reads them."""
+        path: list[Node] = []
+        node = start.node
+        while self.readers[node] == 1:
+            if self._is_plain_conv(node):
+                return [*path, node]
+            if node.op_name not in (*self.passable, "broadcast_add"):
+                break
+            if node.op_name == "broadcast_add" and self._shape(node.inputs[0]) != self._shape(
+                start
+            ):
+                break
+            path.append(node)
+            node = node.inputs[0].node
+        return None
+
+    def fold_backward(self) -> Graph:
+        for old in self.graph.index.nodes:
+            self.rewriter.keep(old)
+            for data, scale in self._sides(old) if old.op_name == "broadcast_mul" else ():
+                path = self._path_to_conv(data)
+                if path and self._per_channel(scale, data, path[-1]):
+                    self.rewriter.replace(old, [self._scale_path(path, scale)])
+                    break
+        return Graph(self.rewriter.entries(self.graph.outputs))
+
+    def _scale_path(self, path: list[Node], scale: Entry) -> Entry:
+        *between, conv = path
+        g, inputs = Builder(conv, "_scale"), self.rewriter.entries(conv.inputs)
+        inputs[1] = self._scaled_weight(conv, inputs[1], scale, "O")
+        if conv.op.use_bias:
+            name = f"{inputs[2].node.name}_sc"
+            inputs[2] = g("broadcast_mul", inputs[2], self._vector(g, scale), name=name)
+        result = Entry(conv.clone(inputs))
+        for node in reversed(between):
+            addends = self.rewriter.entries(node.inputs[1:])
+            scaled = [g("broadcast_mul", addend, self.rewriter.entry(scale)) for addend in addends]
+            result = Entry(node.clone([result, *scaled]))
+        return result
+
+    def fold_forward(self) -> Graph:
+        for old in self.graph.index.nodes:
+            node = self.rewriter.keep(old)
+            if self._is_plain_conv(old):
+                self._fold_into(old, node)
+        return Graph(self.rewriter.entries(self.graph.outputs))
+
+    def _fold_into(self, old: Node, conv: Node) -> None:
+        between, source = [], old.inputs[0].node
+        while self.readers[source] == 1 and source.op_name in self.passable:
+            between.append(source)
+            source = source.inputs[0].node
+        if self.readers[source] != 1 or source.op_name != "broadcast_mul":
+            return
+        for data, scale in self._sides(source):
+            if not self._per_channel(scale, data, old):
+                continue
+            depthwise = old.op.groups == old.op.channels == math.prod(self._shape(scale))
+            if old.op.groups == 1 or depthwise:
+                result = self.rewriter.entry(data)
+                for node in reversed(between):
+                    result = Entry(node.clone([result]))
+                letter = "I" if old.op.groups == 1 else "O"
+                conv.inputs[:2] = result, self._scaled_weight(old, conv.inputs[1], scale, letter)
+                return

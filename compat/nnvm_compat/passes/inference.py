@@ -1,0 +1,152 @@
+"""InferShape and InferType: sweeps, forwards and backwards, that tolerate unknowns."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from nnvm_compat.errors import NNVMError
+from nnvm_compat.ir import attr_text, dtypes, shapes
+from nnvm_compat.ir.graph import Graph
+from nnvm_compat.ir.node import Node
+from nnvm_compat.ir.shapes import Shape, is_complete
+from nnvm_compat.lowering.shapes import output_shapes
+from nnvm_compat.ops import OPERATORS, Op
+from nnvm_compat.ops.slots import Shapes, Slots, Types
+
+T = TypeVar("T")
+
+
+def infer_shape(graph: Graph) -> Graph:
+    table = _starting_table(graph, "shape", Shapes, (), tuple)
+    for node in graph.index.variables:
+        (eid,) = graph.index.output_ids(node)
+        try:
+            text = None if is_complete(table[eid]) else _declared(graph, node, "shape")
+            if text is not None:
+                declared = _parse(attr_text.parse_ints, text, "a shape")
+                table[eid] = shapes.merge(table[eid], declared) or declared
+            shapes.check_extents(table[eid])
+        except NNVMError as error:
+            raise node.error(error) from None
+    unknown = _sweep(graph, table, Shapes, _shape_step, is_complete)
+    return _finished(graph, "shape", "list_shape", [list(shape) for shape in table], unknown)
+
+
+def _shape_step(op: Op, ins: Shapes, outs: Shapes) -> None:
+    op.fill_shapes(ins, outs)
+    known: list[Shape] = op.shape_inputs(list(ins))
+    usable = is_complete if not op.partial_from_relay else bool
+    if op.shapes_from_relay and all(map(usable, known)):
+        for position, shape in enumerate(output_shapes(op, known)):
+            outs[position] = shape
+        op.fill_shapes(ins, outs)  # some checks need the outputs
+
+
+def infer_type(graph: Graph) -> Graph:
+    table = _starting_table(graph, "dtype", Types, None, dtypes.from_code)
+    if graph.is_built and "dltype" in graph.attrs:  # Relay's deploy graphs have no `dtype`
+        table = [a or b for a, b in zip(table, graph.entry_values("dltype"), strict=True)]
+    for node in graph.index.variables:
+        (eid,) = graph.index.output_ids(node)
+        try:
+            text = None if table[eid] else _declared(graph, node, "dtype")
+            if text is not None:
+                code = dtypes.DTYPE_TO_TCODE.get(text)
+                code = _parse(attr_text.parse_int, text, "a type") if code is None else code
+                table[eid] = dtypes.from_code(code)
+        except NNVMError as error:
+            raise node.error(error) from None
+        if OPERATORS.era == 2016:
+            table[eid] = table[eid] or "float32"
+    unknown = _sweep(graph, table, Types, lambda op, ins, outs: op.fill_types(ins, outs), bool)
+    return _finished(graph, "dtype", "list_int", list(map(dtypes.to_code, table)), unknown)
+
+
+def _declared(graph: Graph, variable: Node, kind: str) -> str | None:
+    return variable.attrs.get(graph.get(f"{kind}_attr_key", kind))
+
+
+def _parse(parse: Callable[[str], T], text: str, expectation: str) -> T:
+    try:
+        return parse(text)
+    except ValueError:
+        raise NNVMError(f"expected {expectation}, got {text!r:.80}") from None
+
+
+def _starting_table(
+    graph: Graph, kind: str, slots: type[Slots[Any]], unknown: Any, read: Callable[[Any], Any]
+) -> list[Any]:
+    """What an earlier inference left, with the newly given inputs added."""
+    index, given = graph.index, graph.get(f"{kind}_inputs", [])
+    if len(given) > len(index.variables):
+        raise NNVMError(f"{kind}_inputs has {len(given)} values for {len(index.variables)} inputs")
+
+    def with_inputs(table: list[Any]) -> list[Any]:
+        for node, value in zip(index.variables, given, strict=False):
+            try:
+                slots(table, index.output_ids(node), ["the new value"])[0] = read(value)
+            except NNVMError:
+                stored = table[index.output_ids(node)[0]]
+                raise node.error(
+                    f"expected the {kind} it was built with, {stored}; got {read(value)}"
+                ) from None
+        return table
+
+    if kind in graph.attrs:
+        try:
+            return with_inputs([read(value) for value in graph.entry_values(kind)])
+        except NNVMError:
+            if graph.is_built:
+                raise
+    # Other inputs make the earlier results stale.
+    return with_inputs([unknown] * index.num_entries)
+
+
+def _sweep(
+    graph: Graph,
+    table: list[Any],
+    slots: type[Slots[Any]],
+    step: Callable[[Op, Any, Any], None],
+    is_known: Callable[[Any], bool],
+) -> int:
+    """Sweep back and forth while that makes more entries known; return how many are not."""
+    index = graph.index
+    pending = [
+        (
+            node,
+            slots(table, index.input_ids(node), _input_labels(node)),
+            slots(table, index.output_ids(node), node.op.outputs()),
+        )
+        for node in index.nodes
+        if not node.is_variable
+    ]
+
+    def visit(items: Sequence[tuple[Node, Any, Any]]) -> list[tuple[Node, Any, Any]]:
+        unsettled = []
+        for node, ins, outs in items:
+            try:
+                step(node.op, ins, outs)
+            except NNVMError as error:
+                raise node.error(error) from None
+            if not (all(map(is_known, ins)) and all(map(is_known, outs))):
+                unsettled.append((node, ins, outs))
+        return unsettled
+
+    unknown = len(table)
+    while True:
+        pending = visit(pending)[::-1]
+        before, unknown = unknown, len(table) - sum(map(is_known, table))
+        if unknown in (0, before):
+            break
+    # A node whose neighbours filled in all of its entries has not been checked yet.
+    visit([item for item in pending if all(map(is_known, item[1]))])
+    return len(table) - sum(map(is_known, table))
+
+
+def _input_labels(node: Node) -> list[str]:
+    roles = ["input"] * len(node.inputs) if node.op.variadic else node.op.inputs()
+    return [f"{role} {entry.node.name!r}" for role, entry in zip(roles, node.inputs, strict=True)]
+
+
+def _finished(graph: Graph, kind: str, type_name: str, values: list[Any], unknown: int) -> Graph:
+    results = {kind: (type_name, values), f"{kind}_num_unknown_nodes": ("size_t", unknown)}
+    return graph.updated([f"{kind}_inputs", f"{kind}_attr_key"], **results)

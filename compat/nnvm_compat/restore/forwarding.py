@@ -1,0 +1,74 @@
+"""Modules that stand in for one that moved. Aliasing in `sys.modules` would break submodules."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class Forwarder(ModuleType):
+    __target__: ModuleType
+
+    def __getattr__(self, name: str) -> Any:
+        target = vars(self).get("__target__")
+        if target is None:
+            raise AttributeError(name)
+        if name == "__all__":
+            return getattr(target, name, [key for key in vars(target) if not key.startswith("_")])
+        return getattr(target, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("__"):
+            super().__setattr__(name, value)
+        elif not isinstance(value, Forwarder):
+            setattr(self.__target__, name, value)
+        elif name not in vars(self.__target__):  # importing a submodule must not hide a function
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return dir(self.__target__)
+
+
+def forward(module_name: str, target: ModuleType) -> None:
+    """Turn an imported module into a forwarder."""
+    module = sys.modules[module_name]
+    vars(module)["__target__"] = target
+    module.__class__ = Forwarder
+
+
+class _Loader:
+    def __init__(self, target: str) -> None:
+        self._target = target
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        forward(module.__name__, importlib.import_module(self._target))
+
+
+def spec(name: str, target: str) -> ModuleSpec | None:
+    try:
+        exists = target in sys.modules or importlib.util.find_spec(target) is not None
+    except ModuleNotFoundError:
+        exists = False
+    return ModuleSpec(name, _Loader(target), is_package=True) if exists else None  # type: ignore[arg-type]
+
+
+def submodules_on_demand(package: str) -> Callable[[str], ModuleType]:
+    """A module `__getattr__` that imports submodules, which old scripts used without importing."""
+
+    def load(name: str) -> ModuleType:
+        full = f"{package}.{name}"
+        if (
+            name.startswith("__")
+            or not name.isidentifier()
+            or importlib.util.find_spec(full) is None
+        ):
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return importlib.import_module(full)
+
+    return load

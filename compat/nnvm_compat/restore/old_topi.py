@@ -1,0 +1,57 @@
+"""TOPI functions that were renamed, or whose arguments changed."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+
+Function = Callable[..., Any]
+
+
+def conv2d(modern: Function) -> Function:
+    """The old signature ended `layout, out_dtype`, where today's has a kernel layout between."""
+
+    @functools.wraps(modern)
+    def convolving(*args: Any, **kwargs: Any) -> Any:
+        if "layout" in kwargs:
+            kwargs["data_layout"] = kwargs.pop("layout")
+        if len(args) == 7 and (args[6] is None or args[6].islower()):
+            args, kwargs["out_dtype"] = args[:6], args[6]
+        return modern(*args, **kwargs)
+
+    return convolving
+
+
+def pool(data: Any, kernel: Any, stride: Any, *args: Any, **kwargs: Any) -> Any:
+    return tvm.topi.nn.pool2d(data, kernel, stride, (1, 1), *args, **kwargs)
+
+
+def without_output_padding(reference: Function) -> Function:
+    @functools.wraps(reference)
+    def transposed(
+        a_np: Any, w_np: Any, stride: Any, padding: Any, output_padding: Any = (0, 0)
+    ) -> Any:
+        return reference(a_np, w_np, stride, padding, output_padding)
+
+    return transposed
+
+
+def upsampling_python(data: Any, scale: int | Sequence[int], layout: str = "NCHW") -> Any:
+    return _resampled(data, np.broadcast_to(scale, 2), layout, "nearest_neighbor", "asymmetric")
+
+
+def bilinear_resize_python(
+    image: Any, out_size: Sequence[int], layout: str, align_corners: bool = True
+) -> Any:
+    scale = [
+        new / image.shape[layout.index(axis)] for new, axis in zip(out_size, "HW", strict=True)
+    ]
+    return _resampled(
+        image, scale, layout, "linear", "align_corners" if align_corners else "asymmetric"
+    )
+
+
+def _resampled(data: Any, scale: Any, layout: str, method: str, coordinates: str) -> Any:
+    return tvm.topi.testing.resize2d_python(data, list(scale), layout, method, coordinates)

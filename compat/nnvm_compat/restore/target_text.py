@@ -1,0 +1,16 @@
+"""Target strings in their old spelling."""
+
+import re
+
+# TVM 0.19 has no such target option, so the request travels among the target's keys.
+SYSTEM_LIB_KEY = "system-lib"
+
+_SYSTEM_LIB = re.compile(r"\s--?system-lib(=(\S+))?(?=\s|$)")
+_TRIPLE = re.compile(r"(?<=\s)--?target[= ]\s*")
+
+
+def modernise(text: str) -> tuple[str, bool]:
+    """The string as TVM 0.19 reads it, and whether it asked for a system library."""
+    flag = _SYSTEM_LIB.search(text)
+    wanted = flag is not None and (flag[2] or "1").lower() not in ("0", "false")
+    return _TRIPLE.sub("-mtriple=", _SYSTEM_LIB.sub("", text)), wanted

@@ -1,0 +1,74 @@
+"""Connecting nodes: to an operator's inputs, or in place of a graph's variables."""
+
+from collections.abc import Mapping, Sequence
+
+from nnvm_compat.errors import NNVMError
+from nnvm_compat.ir.node import Entry, Node, Rewriter, walk
+
+
+def connect(node: Node, positional: Sequence[Entry], named: Mapping[str, Entry]) -> None:
+    """Give a new operator node its inputs, making variables for the weights left out."""
+    op = node.op
+    expected = () if op.variadic else op.inputs()
+    for key in named:
+        if key not in expected:
+            wanted = ", ".join(expected) or "inputs by position only"
+            raise NNVMError(f"has no input named {key!r}; expected {wanted}")
+    inputs = list(positional)
+    for key in expected[len(inputs) :]:
+        if key in named:
+            inputs.append(named[key])
+        elif op.creates_inputs or len(expected) == 1:
+            name = f"{node.name}_{key}" if node.name else key
+            inputs.append(Entry(Node(None, name, dict(node.attrs), origin=node.origin)))
+    op.check_input_count(len(inputs))
+    node.inputs = inputs
+    _stamp_versions(node)
+
+
+def _stamp_versions(node: Node) -> None:
+    """Record which write of each variable the node reads, and count the node's own writes."""
+    for position in node.op.mutates:
+        target = node.inputs[position].node
+        if not target.is_variable:
+            raise NNVMError(
+                f"expected {node.op.inputs()[position]} to be a Variable, since it is written to; "
+                f"got the output of {target.name!r}"
+            )
+    node.inputs = [
+        entry._replace(version=entry.node.version) if entry.node.is_variable else entry
+        for entry in node.inputs
+    ]
+    for position in node.op.mutates:
+        target = node.inputs[position].node
+        target.version += 1
+        node.inputs[position] = Entry(target, 0, target.version)
+
+
+def substitute(outputs: Sequence[Entry], replacements: Mapping[str, Entry]) -> tuple[Entry, ...]:
+    """Replace the named variables throughout a graph, in place; return its outputs."""
+    nodes = walk(outputs)
+    names = [node.name for node in nodes if node.is_variable]
+    for key in replacements:
+        if key not in names:
+            raise NNVMError(f"the symbol has no input named {key!r}; it has {', '.join(names)}")
+
+    def swapped(entry: Entry) -> Entry:
+        return replacements.get(entry.node.name, entry) if entry.node.is_variable else entry
+
+    for node in nodes:
+        inputs = [swapped(entry) for entry in node.inputs]
+        if inputs != node.inputs:
+            node.inputs = inputs
+            try:
+                _stamp_versions(node)
+            except NNVMError as error:
+                raise node.error(error) from None
+    return tuple(map(swapped, outputs))
+
+
+def deep_copy(outputs: Sequence[Entry]) -> list[Entry]:
+    rewriter = Rewriter()
+    for node in walk(outputs):
+        rewriter.copy(node)
+    return rewriter.entries(outputs)

@@ -1,0 +1,34 @@
+"""A network together with random params for it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nnvm_compat.api import graph_util
+from nnvm_compat.api.graph import create
+from nnvm_compat.symbols.symbol import Symbol
+from nnvm_compat.testing.init import Xavier
+from nnvm_compat.toolchain import np, tvm
+
+Workload = tuple[Symbol, dict[str, Any]]
+
+IMAGENET = (3, 224, 224)
+
+
+def create_workload(
+    net: Symbol,
+    batch_size: int,
+    image_shape: Sequence[int] | None = IMAGENET,
+    dtype: str = "float32",
+    initializer: Callable[[str, Any], None] | None = None,
+    seed: int = 0,
+) -> Workload:
+    """`net`, and a value for each input other than `data`. Seeds NumPy's global generator."""
+    shapes, _ = graph_util.infer_shape(create(net), data=(batch_size, *(image_shape or IMAGENET)))
+    fill, params = initializer or Xavier(), {}
+    np.random.seed(seed)
+    for name, shape in dict(zip(net.list_input_names(), shapes, strict=True)).items():
+        if name != "data":
+            array = np.zeros(shape, dtype)
+            fill(name, array)
+            params[name] = tvm.nd.array(array)
+    return net, params

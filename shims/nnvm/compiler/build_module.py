@@ -1,0 +1,21 @@
+"""`build`, its options and its steps."""
+
+from nnvm_compat.api.build_module import (
+    _run_graph,
+    build,
+    initialize_variables,
+    optimize,
+    precompute_prune,
+)
+from nnvm_compat.compiler.config import OPT_PASS_LEVEL, BuildConfig, build_config
+
+__all__ = [
+    "BuildConfig",
+    "OPT_PASS_LEVEL",
+    "_run_graph",
+    "build",
+    "build_config",
+    "initialize_variables",
+    "optimize",
+    "precompute_prune",
+]

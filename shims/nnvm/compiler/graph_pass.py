@@ -1,0 +1,1 @@
+"""Empty in NNVM too. Passes are applied by name, with `Graph.apply`."""

@@ -1,0 +1,5 @@
+"""Optimisers."""
+
+from nnvm_compat.api.optimizer import SGD, Adam, Optimizer
+
+__all__ = ["Adam", "Optimizer", "SGD"]

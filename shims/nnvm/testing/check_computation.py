@@ -1,0 +1,9 @@
+"""Checks a symbol's values and gradients against NumPy functions and finite differences."""
+
+from nnvm_compat.testing.check_computation import (
+    check_function,
+    graph_to_function,
+    infer_shapes_dtypes,
+)
+
+__all__ = ["check_function", "graph_to_function", "infer_shapes_dtypes"]
