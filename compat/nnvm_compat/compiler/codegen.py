@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
+from nnvm_compat.compiler import native_log
 from nnvm_compat.lowering.diagnostics import quiet_relay
 from nnvm_compat.lowering.relay_walk import Expr
 from nnvm_compat.toolchain import autotvm, relay, require, tvm
@@ -57,9 +58,14 @@ class Session:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        if self._num_nodes <= _SHALLOW_NODES:
-            attempt()
-            return outcome.result()
+        with native_log.filtered():
+            if self._num_nodes <= _SHALLOW_NODES:
+                attempt()
+            else:
+                self._on_deep_stack(attempt)
+        return outcome.result()
+
+    def _on_deep_stack(self, attempt: Callable[[], None]) -> None:
         with _stack_size_lock:
             usual = threading.stack_size(
                 min(2**31, max(2**26, self._num_nodes * _STACK_BYTES_PER_NODE))
@@ -70,7 +76,6 @@ class Session:
             finally:
                 threading.stack_size(usual)
         worker.join()
-        return outcome.result()
 
 
 def generate(function: Expr, target: Any) -> Generated:

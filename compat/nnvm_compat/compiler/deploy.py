@@ -49,10 +49,11 @@ def deploy_graph(
 
     order = _interleave(variables, kernels)
     tables = {key: [value for node in order for value in rows[node][key]] for key in _TABLES}
+    types = list(map(dtypes.from_dltype, tables["dltype"]))
     graph = Graph(built.outputs[:count], order=order).updated(
         storage_id=("list_int", tables["storage_id"]),
-        dltype=("list_str", tables["dltype"]),
-        dtype=("list_int", [dtypes.to_code(name) for name in tables["dltype"]]),
+        dltype=("list_str", types),
+        dtype=("list_int", list(map(dtypes.to_code, types))),
         shape=("list_shape", tables["shape"]),
     )
     return graph, constants

@@ -56,19 +56,23 @@ def _tidy(body: Expr, merge: bool) -> Expr:
         if not isinstance(call, relay.Call):
             return None
         kernel, moved, kept = call.op, {}, []
+        reduces = merge and _has_pattern(kernel, OpPattern.COMM_REDUCE)
         for param, old, arg in zip(kernel.params, call.args, args, strict=True):
-            if isinstance(arg, relay.Constant) and not arg.data.shape:
+            is_scalar = isinstance(arg, relay.Constant) and not arg.data.shape
+            if is_scalar and _has_pattern(kernel, OpPattern.OPAQUE):  # these need it in memory
+                maker = relay.Function([], relay.copy(arg)).with_attr("Primitive", 1)
+                kept.append((param, relay.Call(maker, [])))
+            elif is_scalar:
                 moved[key(param)] = arg
-            elif merge and readers[key(old)] == 1 and _is_reshape(arg) and _reduces(kernel):
+            elif reduces and readers[key(old)] == 1 and _is_reshape(arg):
                 moved[key(param)] = arg.op.body
                 kept += zip(arg.op.params, arg.args, strict=True)
             else:
                 kept.append((param, arg))
-        if not moved:
-            return None
-        inner = relay_walk.rewrite(kernel.body, lambda expr, _: moved.get(key(expr)))
-        merged = relay.Function([param for param, _ in kept], inner, attrs=kernel.attrs)
-        return relay.Call(merged, [arg for _, arg in kept])
+        if moved:
+            inner = relay_walk.rewrite(kernel.body, lambda expr, _: moved.get(key(expr)))
+            kernel = relay.Function([param for param, _ in kept], inner, attrs=kernel.attrs)
+        return relay.Call(kernel, [arg for _, arg in kept])
 
     return relay_walk.rewrite(body, visit)
 
@@ -77,5 +81,5 @@ def _is_reshape(expr: Expr) -> bool:
     return isinstance(expr, relay.Call) and "relay.reshape_only" in expr.op.attrs
 
 
-def _reduces(kernel: Expr) -> bool:
-    return bool(op_name(kernel.body)) and pattern(kernel.body) == OpPattern.COMM_REDUCE
+def _has_pattern(kernel: Expr, wanted: int) -> bool:
+    return bool(op_name(kernel.body)) and pattern(kernel.body) == wanted

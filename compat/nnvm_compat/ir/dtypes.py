@@ -40,6 +40,11 @@ def to_code(name: str | None) -> int:
     return DTYPE_TO_TCODE[name or "default"]
 
 
+def from_dltype(name: str) -> str:
+    """Relay's deploy graphs spell bool as uint1."""
+    return "bool" if name == "uint1" else name_of(name)
+
+
 def is_float(name: str) -> bool:
     return name.startswith("float")
 

@@ -23,13 +23,13 @@ def variable(name: str, tensor: Tensor) -> Expr:
 def scalar(value: float, dtype: str) -> Expr:
     if dtypes.is_float(dtype) or dtype == "bool":
         with np.errstate(over="ignore"):
-            return relay.const(np.array(value).astype(dtype))
+            return relay.const(np.array(value).astype(dtype), dtype)
     if not math.isfinite(value) or not -(2**63) <= value < 2**63:
         raise NNVMError(f"expected a number that {dtype} can hold, got {value}")
     whole = np.array(int(value), "int64")
     if dtype in _WITHOUT_LITERALS:
-        return relay.cast(relay.const(whole), dtype)
-    return relay.const(whole.astype(dtype))  # wraps round, as C does
+        return relay.cast(relay.const(whole, "int64"), dtype)
+    return relay.const(whole.astype(dtype), dtype)  # wraps round, as C does
 
 
 def _terms_in(value: Any) -> Iterator[Term]:

@@ -43,8 +43,8 @@ def _shape_step(op: Op, ins: Shapes, outs: Shapes) -> None:
 
 def infer_type(graph: Graph) -> Graph:
     table = _starting_table(graph, "dtype", Types, None, dtypes.from_code)
-    if graph.is_built and "dltype" in graph.attrs:  # Relay's deploy graphs have no `dtype`
-        table = [a or b for a, b in zip(table, graph.entry_values("dltype"), strict=True)]
+    if "dltype" in graph.attrs and "dtype" not in graph.attrs:  # Relay's deploy graphs have no `dtype`
+        table = list(map(dtypes.from_dltype, graph.entry_values("dltype")))
     for node in graph.index.variables:
         (eid,) = graph.index.output_ids(node)
         try:
