@@ -41,7 +41,7 @@ setup(
     packages=list(packages),
     package_dir={name: f"{root}/{name}" for name, root in packages.items() if "." not in name},
     package_data={"nnvm_compat": ["py.typed"]},
-    install_requires=[*RELAY, "click>=8.1", "numpy", "psutil"],
+    install_requires=[*RELAY, "click>=8.1", "numpy>=1.26", "psutil"],
     extras_require={
         **FRAMEWORKS,
         "test": TEST,

@@ -57,6 +57,11 @@ def _binary(call: Expr, *gradients: Expr) -> Gradients:
     return [_collapse(g, call, x) for g, x in zip(gradients, call.args, strict=True)]
 
 
+@_rule("floor", "ceil", "trunc", "round")
+def _step(call: Expr, dy: Expr) -> Gradients:
+    return [None]
+
+
 @_rule("broadcast_to")
 def _broadcast_to(call: Expr, dy: Expr) -> Gradients:
     return [_collapse(dy, call, call.args[0])]

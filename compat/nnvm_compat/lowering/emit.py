@@ -28,7 +28,8 @@ def scalar(value: float, dtype: str) -> Expr:
         raise NNVMError(f"expected a number that {dtype} can hold, got {value}")
     whole = np.array(int(value), "int64")
     if dtype in _WITHOUT_LITERALS:
-        return relay.cast(relay.const(whole, "int64"), dtype)
+        signed = dtype.removeprefix("u")
+        return relay.reinterpret(relay.const(whole.astype(signed), signed), dtype)
     return relay.const(whole.astype(dtype), dtype)  # wraps round, as C does
 
 

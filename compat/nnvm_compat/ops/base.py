@@ -158,7 +158,7 @@ class SameShape(Op):
 
 
 class Flat(Op):
-    """Constant wherever it is differentiable."""
+    """Has a gradient of zeros, in NNVM operators."""
 
     def gradient(self, g: Builder, ins: Entries, dy: Entry) -> Entries | None:
         return g.zeros(ins)

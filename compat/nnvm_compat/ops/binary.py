@@ -113,13 +113,13 @@ class ElemwisePow(Elemwise, name="elemwise_pow"):
     function = "power"
 
 
-class LogicalAnd(Flat, Elemwise, name="logical_and"):
+class LogicalAnd(Elemwise, name="logical_and"):
     """True where both inputs are non-zero, in the inputs' type."""
 
     function = "logical_and"
 
 
-class LogicalOr(Flat, Elemwise, name="logical_or"):
+class LogicalOr(Elemwise, name="logical_or"):
     """True where either input is non-zero, in the inputs' type."""
 
     function = "logical_or"
@@ -281,7 +281,7 @@ class BroadcastPow(Broadcast, name="broadcast_pow", aliases=("__pow_symbol__",))
     function = "power"
 
 
-def _declare_flat_broadcast(function: str, symbol: str, result: str) -> None:
+def _declare_broadcast(function: str, symbol: str, result: str) -> None:
     members = {
         "__doc__": f"`lhs {symbol} rhs`{result}, broadcasting.",
         "__module__": __name__,
@@ -289,10 +289,10 @@ def _declare_flat_broadcast(function: str, symbol: str, result: str) -> None:
         "integer_inputs": (0, 1) if function.endswith("shift") else (),
     }
     name, alias = f"broadcast_{function}", f"__{function}_symbol__"
-    type(name, (Flat, Broadcast), members, name=name, aliases=(alias,))
+    type(name, (Broadcast,), members, name=name, aliases=(alias,))
 
 
 for _function, _symbol in (("left_shift", "<<"), ("right_shift", ">>")):
-    _declare_flat_broadcast(_function, _symbol, "")
+    _declare_broadcast(_function, _symbol, "")
 for _function, _symbol in zip(_COMPARISONS, (">", "<", "==", "!=", ">=", "<="), strict=True):
-    _declare_flat_broadcast(_function, _symbol, " as 1 or 0 in the inputs' type")
+    _declare_broadcast(_function, _symbol, " as 1 or 0 in the inputs' type")

@@ -5,7 +5,7 @@ import math
 from nnvm_compat.ir.node import Entry
 from nnvm_compat.ir.shapes import Shape, resolve_axes
 from nnvm_compat.ops import layout_rules
-from nnvm_compat.ops.base import Entries, Flat, Op, expect
+from nnvm_compat.ops.base import Entries, Op, expect
 from nnvm_compat.ops.binary import Indicator
 from nnvm_compat.ops.builder import Builder
 from nnvm_compat.ops.fields import NUMBER_TYPES, Ints, attr
@@ -74,7 +74,7 @@ class Min(Extremum, name="min"):
     """Smallest value over axes."""
 
 
-class ArgExtremum(Flat, Reduce):
+class ArgExtremum(Reduce):
     def fill_types(self, ins: Types, outs: Types) -> None:
         outs[0] = self.dtype
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from nnvm_compat.ir import dtypes
 from nnvm_compat.ir.node import Entry
-from nnvm_compat.ops.base import Entries, Flat, expect
+from nnvm_compat.ops.base import Entries, expect
 from nnvm_compat.ops.binary import arithmetic
 from nnvm_compat.ops.builder import Builder
 from nnvm_compat.ops.fields import attr
@@ -102,13 +102,13 @@ class ReflectedPowScalar(WithScalar, name="__rpow_scalar__"):
         return [g("broadcast_mul", dy, g("__mul_scalar__", g.output, scalar=rate))]
 
 
-class LeftShiftScalar(Flat, WithScalar, name="__lshift_scalar__"):
+class LeftShiftScalar(WithScalar, name="__lshift_scalar__"):
     """`x << scalar`."""
 
     function, integer_inputs = "left_shift", (0,)
 
 
-class RightShiftScalar(Flat, WithScalar, name="__rshift_scalar__"):
+class RightShiftScalar(WithScalar, name="__rshift_scalar__"):
     """`x >> scalar`."""
 
     function, integer_inputs = "right_shift", (0,)

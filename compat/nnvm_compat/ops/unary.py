@@ -31,19 +31,19 @@ class FloatUnary(Unary):
         return super().lower(data)
 
 
-class Floor(Flat, Unary, name="floor"):
+class Floor(Unary, name="floor"):
     """Round down."""
 
 
-class Ceil(Flat, Unary, name="ceil"):
+class Ceil(Unary, name="ceil"):
     """Round up."""
 
 
-class Trunc(Flat, Unary, name="trunc"):
+class Trunc(Unary, name="trunc"):
     """Round towards zero."""
 
 
-class Round(Flat, Unary, name="round"):
+class Round(Unary, name="round"):
     """Round to the nearest integer, halves away from zero."""
 
 
@@ -109,7 +109,7 @@ class Tanh(FloatUnary, name="tanh"):
         return [g("elemwise_mul", dy, g("__rsub_scalar__", square, scalar=1))]
 
 
-class LogicalNot(Flat, Unary, name="logical_not"):
+class LogicalNot(Unary, name="logical_not"):
     """True where the input is zero, in the input's type."""
 
     def lower(self, data: Tensor) -> Term:

@@ -43,7 +43,9 @@ def _shape_step(op: Op, ins: Shapes, outs: Shapes) -> None:
 
 def infer_type(graph: Graph) -> Graph:
     table = _starting_table(graph, "dtype", Types, None, dtypes.from_code)
-    if "dltype" in graph.attrs and "dtype" not in graph.attrs:  # Relay's deploy graphs have no `dtype`
+    if (
+        "dltype" in graph.attrs and "dtype" not in graph.attrs
+    ):  # Relay's deploy graphs have no `dtype`
         table = list(map(dtypes.from_dltype, graph.entry_values("dltype")))
     for node in graph.index.variables:
         (eid,) = graph.index.output_ids(node)

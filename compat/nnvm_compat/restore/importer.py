@@ -104,7 +104,7 @@ def _patch(module: ModuleType) -> None:
             setattr(owner, attribute, resolve(change.adapter)(existing))
         elif change.keywords:
             setattr(owner, attribute, _renaming(getattr(owner, attribute), change.keywords))
-        elif existing is None or change.quiet:
+        elif existing is None or change.replaces:
             setattr(owner, attribute, resolve(change.value or change.now))
 
 

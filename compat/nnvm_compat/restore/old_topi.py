@@ -54,4 +54,4 @@ def bilinear_resize_python(
 
 
 def _resampled(data: Any, scale: Any, layout: str, method: str, coordinates: str) -> Any:
-    return tvm.topi.testing.resize2d_python(data, list(scale), layout, method, coordinates)
+    return tvm.topi.testing.resize2d_python(data, tuple(scale), layout, method, coordinates)

@@ -12,7 +12,7 @@ class Change(NamedTuple):
     value: str = ""  # the name of what to put there
     adapter: str = ""  # the name of a function from what is there (or None) to what to put there
     keywords: dict[str, str | None] | None = None  # old keyword to new; None drops it
-    quiet: bool = False  # replaces a name that exists only to warn that it is deprecated
+    replaces: bool = False  # also where the name still exists, mostly just to warn
     changes_behaviour: bool = False  # applied under `nnvm-compat run` only
 
 
@@ -62,8 +62,8 @@ def _adapted(module: str, attribute: str, now: str, adapter: str) -> Change:
     return Change(module, attribute, now, adapter=_OWN + adapter)
 
 
-def _supplied(module: str, attribute: str, now: str, value: str, quiet: bool = False) -> Change:
-    return Change(module, attribute, now, value=_OWN + value, quiet=quiet)
+def _supplied(module: str, attribute: str, now: str, value: str, replaces: bool = False) -> Change:
+    return Change(module, attribute, now, value=_OWN + value, replaces=replaces)
 
 
 # Packages whose submodules, old and new, can be reached as attributes without an import.
@@ -93,14 +93,14 @@ CHANGES = (
     Change("tvm", "context", "tvm.device"),
     Change("tvm", "TVMContext", "tvm.runtime.Device"),
     Change("tvm", "TVMType", "tvm.DataType"),
-    Change("tvm", "gpu", "tvm.cuda", quiet=True),
-    Change(_NDARRAY, "gpu", "tvm.cuda", quiet=True),
+    Change("tvm", "gpu", "tvm.cuda", replaces=True),
+    Change(_NDARRAY, "gpu", "tvm.cuda", replaces=True),
     Change(_NDARRAY, "context", "tvm.device"),
     Change(_NDARRAY, "TVMContext", "tvm.runtime.Device"),
     *_takes_ctx(_NDARRAY, "array empty"),
     Change(_NDARRAY, "NDArray.ctx", "tvm.nd.NDArray.device"),
     Change(_NDARRAY, "NDArray.context", "tvm.nd.NDArray.device"),
-    Change(_NDARRAY, "NDArray.asnumpy", "tvm.nd.NDArray.numpy", quiet=True),
+    Change(_NDARRAY, "NDArray.asnumpy", "tvm.nd.NDArray.numpy", replaces=True),
     # Libraries
     *_takes_ctx("tvm.runtime.module", "Module.time_evaluator", "dev"),
     _adapted("tvm.runtime.module", "Module.export_library", "fcompile=", "adapters.export_library"),
@@ -108,14 +108,14 @@ CHANGES = (
     # Targets
     _adapted("tvm.target.target", "Target.__init__", "-mtriple=", "targets.reading_old_text"),
     _supplied("tvm.target.target", "Target.target_name", "Target.kind.name", "targets.target_name"),
-    _supplied("tvm.target", "create", "tvm.target.Target", "targets.create", quiet=True),
+    _supplied("tvm.target", "create", "tvm.target.Target", "targets.create", replaces=True),
     _supplied("tvm.target", "current_target", "tvm.target.Target.current", "targets.current_target"),
     # The graph runtime
-    _supplied(_RUNTIME, "create", "tvm.contrib.graph_executor.create", "runtime.create", quiet=True),
+    _supplied(_RUNTIME, "create", "tvm.contrib.graph_executor.create", "runtime.create", replaces=True),
     _supplied(_RUNTIME, "GraphModule", "tvm.contrib.graph_executor.GraphModule", "runtime.GraphModule"),
     _adapted("tvm.contrib.graph_executor", "create", "device=", "adapters.taking_graphs"),
     _adapted("tvm.contrib.debugger.debug_executor", "create", "device=", "adapters.taking_graphs"),
-    _supplied("tvm.contrib.debugger.debug_runtime", "create", "tvm.contrib.debugger.debug_executor.create", "runtime.create_debug", quiet=True),
+    _supplied("tvm.contrib.debugger.debug_runtime", "create", "tvm.contrib.debugger.debug_executor.create", "runtime.create_debug", replaces=True),
     # RPC
     Change("tvm.rpc.server", "Server.__init__", "", keywords={"use_popen": None}),
     Change("tvm.rpc.client", "RPCSession.context", "tvm.rpc.RPCSession.device"),
@@ -134,6 +134,8 @@ CHANGES = (
     _supplied("tvm.relay.analysis", "alpha_equal", "tvm.ir.structural_equal", "ir_pass.alpha_equal"),
     *_takes_ctx("tvm.relay", "create_executor"),
     _adapted("tvm.relay", "build", "relay.build(runtime=)", "targets.with_runtime"),
+    # Today's also compares shapes, so a scalar no longer matches an array.
+    Change("tvm.testing", "assert_allclose", "numpy.testing.assert_allclose", value=_OWN + "tvm_testing.assert_allclose", replaces=True, changes_behaviour=True),
     # NumPy
     *(Change("numpy", name, f"builtins.{name}", changes_behaviour=True) for name in ("int", "float", "bool", "object", "str", "complex")),
     *(Change("numpy", old, f"numpy.{new}", changes_behaviour=True) for old, new in {"float_": "float64", "product": "prod", "alltrue": "all", "Inf": "inf", "NaN": "nan", "infty": "inf"}.items()),

@@ -1,0 +1,23 @@
+import os
+
+import pytest
+
+# Test workers share the cores, and TVM's idle threads spin.
+os.environ.setdefault("TVM_NUM_THREADS", "1")
+os.environ["TOPHUB_LOCATION"] = "NONE"
+
+
+@pytest.fixture(autouse=True)
+def fresh_names():
+    from nnvm.name import NameManager
+
+    with NameManager():
+        yield
+
+
+@pytest.fixture
+def registrations(monkeypatch):
+    """Forget what the test registers through nnvm.top."""
+    from nnvm_compat.lowering import registrations
+
+    monkeypatch.setattr(registrations, "_registered", {})
