@@ -17,11 +17,14 @@ from nnvm_compat.ops.fields import REQUIRED
 API = json.loads((ROOT / "tests/legacy/conformance/api.json").read_text())
 # A finaliser of a C handle, and a private step of the old converter.
 INTERNAL = {"Graph.__del__", "AttrDict.__del__", "broadcast_to"}
+ABSENT = [
+    f"nnvm.frontend.{n}" for n in ("caffe2", "coreml", "darknet", "mxnet", "onnx", "tensorflow")
+]
 MEMBERS = [
     (module, name, signature)
     for module, members in API["modules"].items()
     for name, signature in members.items()
-    if name not in INTERNAL and not module.startswith("nnvm.frontend")
+    if name not in INTERNAL and module not in ABSENT
 ]
 
 
@@ -52,6 +55,12 @@ def test_operator(name):
             assert fields[key].default is REQUIRED
         elif default:
             assert fields[key].default == pytest.approx(fields[key].parse(default[1]))
+
+
+@pytest.mark.parametrize("module", ABSENT)
+def test_an_importer_that_this_version_lacks_says_so(module):
+    with pytest.raises(AttributeError, match=r"only from_keras.*tvm\.relay\.frontend"):
+        getattr(nnvm.frontend, *API["modules"][module])
 
 
 def test_operator_page_is_current():

@@ -97,6 +97,12 @@ def test_an_input_that_only_lends_its_shape_is_still_an_input():
     close(outputs(module)[0], [[1], [1]])
 
 
+@pytest.mark.parametrize("fill, value", [("zeros_like", 0), ("ones_like", 1), ("full_like", 7)])
+def test_a_convolution_that_only_lends_its_shape(fill, value):
+    net = getattr(sym, fill)(conv_net(), fill_value=value)
+    close(run(net, random_inputs(net, data=(1, 3, 4, 4))), np.full((1, 16, 2, 2), value))
+
+
 def test_variables_of_one_name_are_one_input():
     close(run(sym.Variable("x") + sym.Variable("x"), {"x": ONES}), [2, 2])
 

@@ -85,7 +85,8 @@ IMAGE = (1, 3, 4, 4)
         ),
         ("max_pool2d", {"pool_size": (5, 5), "strides": (2, 2)}, IMAGE, "window that fits"),
         ("flatten", {}, (1, 2**16 + 1, 2**16), "rows of at most"),
-        ("reshape", {"shape": (5, -1)}, IMAGE, "48 elements"),
+        ("reshape", {"shape": (5, -1)}, IMAGE, "not compatible"),
+        ("reshape", {"shape": (5, 9)}, IMAGE, "48 elements"),
         ("reshape", {"shape": (-1, -1)}, IMAGE, "Relay refused"),
         (
             "__layout_transform__",
@@ -93,7 +94,7 @@ IMAGE = (1, 3, 4, 4)
             IMAGE,
             "multiple of 8",
         ),
-        ("pad", {"pad_width": ((-3, 0),)}, (2,), "extents"),
+        ("pad", {"pad_width": ((-3, 0),)}, (2,), "should be positive"),
         ("strided_slice", {"begin": (3,), "end": (1,)}, (5,), "not empty"),
         ("strided_slice", {"begin": (0,), "end": (3,), "stride": (0,)}, (5,), "other than 0"),
         ("sum", {"axis": (1, -3)}, IMAGE, "distinct axes"),

@@ -47,7 +47,7 @@ CASES = {
     "bilinear resize": (lambda: sym.resize(x, size=(7, 3), layout="NHWC", align_corners=True), IMAGE),
     "bilinear resize of one row": (lambda: sym.resize(x, size=(3, 1), align_corners=True), {"x": (1, 2, 1, 4)}),
     "avg_pool2d, ceil mode": (lambda: sym.avg_pool2d(x, pool_size=(3, 2), strides=(3, 3), padding=(1, 0, 0, 1), ceil_mode=True), IMAGE),
-    "max_pool2d, NHWC": (lambda: sym.max_pool2d(x, pool_size=(3, 2), strides=(2, 3), padding=1, ceil_mode=True, layout="NHWC"), IMAGE),
+    "max_pool2d, NHWC": (lambda: sym.max_pool2d(x, pool_size=(3, 2), strides=(2, 2), padding=(1, 0), ceil_mode=True, layout="NHWC"), IMAGE),
     "conv2d, grouped, dilated, NHWC": (lambda: sym.conv2d(x, channels=4, groups=2, kernel_size=(2, 2), dilation=(2, 1), strides=(1, 2), padding=(3, 0), layout="NHWC", kernel_layout="HWIO"), IMAGE),
     "conv2d, blocked": (lambda: nnvm.contrib.conv2d_NCHWc(x, channels=4, kernel_size=(2, 2), layout="NCHW2c", kernel_layout="OIHW2i2o"), {"x": (1, 2, 4, 4, 2)}),
     "conv2d_transpose, grouped, dilated": (lambda: sym.conv2d_transpose(x, channels=6, groups=2, kernel_size=(2, 2), dilation=(2, 1), strides=(2, 1), output_padding=(1, 0)), IMAGE),

@@ -165,6 +165,11 @@ def test_scalars_of_every_type_need_no_params(dtype, level):
     assert (out.dtype, out.tolist()) == (dtype, [7, 4, 7])
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32", "uint64"])
+def test_negating_an_unsigned_tensor_wraps_round(dtype):
+    assert run(-x, {"x": np.array([0, 1], dtype)}).tolist() == [0, np.iinfo(dtype).max]
+
+
 def test_a_float64_scalar_keeps_its_precision():
     assert run(x + 0.1, {"x": np.zeros(1)})[0] == 0.1
 

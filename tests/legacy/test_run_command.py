@@ -1,5 +1,6 @@
 """`nnvm-compat run` behaves as `python` does."""
 
+import importlib.util
 import sys
 
 import pytest
@@ -63,6 +64,8 @@ def test_the_era_option():
     ],
 )
 def test_other_peoples_suites_pass_unchanged(name, options, plugins, count, tmp_path):
+    if name == "test_graph_2018.py" and not importlib.util.find_spec("keras"):
+        count -= 1  # it skips its one test that needs Keras
     suite = SHARED / "legacy-scripts" / name
     arguments = [*options, "-m", "pytest", "-q", "-p", "no:cacheprovider", *plugins, suite]
     done = execute(

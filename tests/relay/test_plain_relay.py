@@ -26,9 +26,9 @@ def test_kernels_that_current_llvm_rejects(name):
 
 
 def test_bilinear_resize_compiles():
-    image = relay.var("image", shape=(1, 1, 1, 2))
-    resized = relay.image.resize2d(image, (1, 4), coordinate_transformation_mode="align_corners")
-    close(evaluate(resized, image=np.array([[[[0, 3]]]], "float32")).ravel(), [0, 1, 2, 3])
+    image = relay.var("image", shape=(1, 1, 2, 2))
+    resized = relay.image.resize2d(image, (2, 4), coordinate_transformation_mode="align_corners")
+    close(evaluate(resized, image=np.array([[[[0, 3], [4, 7]]]], "float32")).ravel(), range(8))
 
 
 def test_the_hook_does_not_change_what_relay_builds():

@@ -85,7 +85,9 @@ def optimize(graph: Graph, shape: Mapping[str, Any], dtype: Any, layout: Any) ->
     """The graph-level passes of the current level, as a Graph that can be read or built."""
     config = BuildConfig.current
     if config.pass_enabled("AlterOpLayout"):
-        graph = _alter_layouts(prepare(graph, shape, dtype, None, layout)[0], ask_relay=True)
+        graph, arguments = prepare(graph, shape, dtype, None, layout)
+        # Behind a layout transform, a weight's shape can no longer be inferred.
+        graph, shape = _alter_layouts(graph, ask_relay=True), arguments.shapes
     if config.pass_enabled("SimplifyInference"):
         graph = simplify_inference(infer_shape(inputs.with_shapes(graph, shape)))
     if config.pass_enabled("FoldScaleAxis"):

@@ -13,6 +13,7 @@ _REPEATS = {
     "tanh": 4, "abs": 3, "nn.leaky_relu": 3, "nn.prelu": 3, "image.resize2d": 4, "round": 2,
     "reshape": 2, "nn.batch_flatten": 2, "layout_transform": 2, "mod": 2, "power": 2,
 }  # fmt: skip
+_FILLS = ("zeros_like", "ones_like", "full_like")
 
 
 def fuse(function: Expr, enabled: bool) -> Expr:
@@ -28,6 +29,9 @@ def _bound_groups(body: Expr) -> Expr:
 
     def visit(expr: Expr, parts: list[Expr]) -> Expr | None:
         inlined, name = sum(terms[key(part)] for part in relay_walk.operands(expr)), op_name(expr)
+        if name in _FILLS:
+            terms[key(expr)] = 1
+            return _fill(name, expr.checked_type, parts)
         if name is not None:
             inlines = pattern(expr) <= OpPattern.INJECTIVE
             inlined = 1 + _REPEATS.get(name, 1) * inlined if inlines else 0
@@ -36,6 +40,12 @@ def _bound_groups(body: Expr) -> Expr:
         return relay.annotation.stop_fusion(relay_walk.with_operands(expr, parts)) if cut else None
 
     return relay_walk.rewrite(body, visit)
+
+
+def _fill(name: str, result: Expr, parts: list[Expr]) -> Expr:
+    """Fused with a convolution that they never read, these would break its schedule."""
+    make = getattr(relay, name.removesuffix("_like"))
+    return make(*parts[1:], shape=relay_walk.shape_of(result), dtype=result.dtype)
 
 
 def kernel_calls(kernel: Expr) -> list[Expr]:

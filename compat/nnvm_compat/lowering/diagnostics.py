@@ -39,7 +39,7 @@ def _silenced() -> Iterator[None]:
 
 
 class RelayError(NNVMError):
-    """Relay refused something that the operator's own checks let through."""
+    """A failure inside Relay, which does not know the node at fault."""
 
 
 @contextlib.contextmanager

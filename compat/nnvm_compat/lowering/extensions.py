@@ -7,7 +7,7 @@ from typing import Any
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir.shapes import Shape
 from nnvm_compat.lowering import emit, relay_walk
-from nnvm_compat.lowering.diagnostics import quiet_relay
+from nnvm_compat.lowering.diagnostics import RelayError, quiet_relay
 from nnvm_compat.lowering.registrations import AttrDict, OpPattern, registered
 from nnvm_compat.lowering.relay_walk import Expr, key, op_name, pattern
 from nnvm_compat.ops import Op, Tensor
@@ -105,7 +105,7 @@ class _Extension:
         got = [(relay_walk.shape_of(result), result.dtype) for result in results]
         wanted = [(tensor.shape, tensor.dtype) for tensor in self.outs]
         if got != wanted[: len(got)] or len(got) < len(wanted) - self.op.hidden_outputs:
-            raise NNVMError(f"expected its registered compute to give {wanted}, got {got}")
+            raise RelayError(f"expected its registered compute to give {wanted}, got {got}")
         return results + [tvm.topi.full(*hidden, 0) for hidden in wanted[len(got) :]]
 
     def _compute_by_relay(self, inputs: Sequence[Any]) -> list[Any]:

@@ -176,4 +176,7 @@ class L2Normalize(SameShape, name="l2_normalize"):
 
     def lower(self, data: Tensor) -> Term:
         axes = sorted(shapes.resolve_axes(self.axis, data.rank) or range(data.rank))
-        return R.nn.l2_normalize(data, eps=self.eps, axis=axes)
+        if data.dtype == "float32":  # the only type in which Relay writes its epsilon
+            return R.nn.l2_normalize(data, eps=self.eps, axis=axes)
+        squares = R.sum(R.multiply(data, data), axis=axes, keepdims=True)
+        return R.divide(data, R.sqrt(R.maximum(squares, data.scalar(self.eps))))

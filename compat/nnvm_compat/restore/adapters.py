@@ -29,6 +29,10 @@ _BUILD_OPTIONS: dict[str, tuple[str, str | None]] = {
 _WITHOUT_SUCCESSOR = ("offset_factor", "data_alignment", "dump_pass_ir", "disable_select_rewriting")
 
 
+def _fields_of(setting: str) -> list[str]:
+    return [field for owner, field in _BUILD_OPTIONS.values() if owner == setting and field]
+
+
 def build_config(**kwargs: Any) -> Any:
     """A PassContext like the enclosing one, with the old lowering options set."""
     outer = tvm.transform.PassContext.current()
@@ -45,7 +49,7 @@ def build_config(**kwargs: Any) -> Any:
             config[setting] = value
             continue
         inherited = config.get(setting)
-        fields = {key: getattr(inherited, key) for key in inherited.keys()} if inherited else {}  # noqa: SIM118
+        fields = {key: getattr(inherited, key) for key in _fields_of(setting) if inherited}
         nested.setdefault(setting, fields)[field] = value
     return tvm.transform.PassContext(
         outer.opt_level, list(outer.required_pass), list(outer.disabled_pass),

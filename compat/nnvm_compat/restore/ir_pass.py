@@ -60,7 +60,7 @@ def _run(expr: Any, relay_pass: Any = None, mod: Any = None) -> Any:
     )
     module = Module.from_expr(expr, others, None if mod is None else mod.type_definitions)
     if relay_pass is not None:
-        with transform.PassContext(opt_level=4):
+        with tvm.transform.PassContext(opt_level=4):
             module = transform.InferType()(relay_pass(module))
     return module["main"] if isinstance(expr, relay.Function) else module["main"].body
 

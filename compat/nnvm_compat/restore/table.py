@@ -20,7 +20,6 @@ MOVED_MODULES = {
     "topi": "tvm.topi",
     "topi.util": "tvm.topi.utils",
     "topi.nn.util": "tvm.topi.nn.utils",
-    "topi.x86.util": "tvm.topi.x86.utils",
     "tvm.topi.util": "tvm.topi.utils",
     "tvm.topi.nn.util": "tvm.topi.nn.utils",
     "tvm.contrib.util": "tvm.contrib.utils",

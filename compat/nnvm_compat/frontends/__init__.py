@@ -1,0 +1,1 @@
+"""Importers from other frameworks. Each returns a Symbol and its params."""

@@ -1,0 +1,155 @@
+"""`from_keras` against real Keras 3 and tf-keras."""
+
+import numpy as np
+import pytest
+from support import close, load, noise, outputs
+
+import nnvm
+
+
+@pytest.fixture(params=["keras", "tf_keras"])
+def keras(request):
+    return pytest.importorskip(request.param)
+
+
+def randomise(model):
+    """Biases start at 0 and statistics at 1, which would hide mistakes."""
+    model.set_weights(
+        [w + noise(*w.shape, low=0, high=0.3, seed=i) for i, w in enumerate(model.get_weights())]
+    )
+
+
+def to_nchw(array):
+    return array.transpose(0, 3, 1, 2) if array.ndim == 4 else array
+
+
+def check(model, size=9):
+    randomise(model)
+    data = [
+        noise(2, *(extent or size for extent in tensor.shape[1:]), seed=i) * 3
+        for i, tensor in enumerate(model.inputs)
+    ]
+    expected = model(data if len(data) > 1 else data[0])
+    net, params = nnvm.frontend.from_keras(model)
+    names = [tensor._keras_history[0].name for tensor in model.inputs]  # those of the InputLayers
+    results = outputs(load(net, dict(zip(names, map(to_nchw, data), strict=True)), params)[0])
+    for actual, wanted in zip(
+        results, expected if isinstance(expected, list | tuple) else [expected], strict=True
+    ):
+        close(actual, to_nchw(np.asarray(wanted)))
+    return net, params
+
+
+def side_by_side(keras, shape, layers):
+    data = keras.Input(shape)
+    check(keras.Model(data, [layer(data) for layer in layers]))
+
+
+def test_convolutions(keras):
+    L = keras.layers
+    side_by_side(keras, (8, 9, 4), [
+        L.Conv2D(3, (3, 2), strides=2, padding="same", activation="relu"),
+        L.Conv2D(4, 3, dilation_rate=2, padding="same", use_bias=False),
+        L.DepthwiseConv2D(3, strides=2, padding="same", depth_multiplier=2),
+        L.SeparableConv2D(5, 3, dilation_rate=2, depth_multiplier=2, activation="softmax"),
+        L.Conv2DTranspose(2, (3, 4), strides=2, padding="same"),
+        L.Conv2DTranspose(2, (1, 2), strides=3),
+        L.Conv2DTranspose(2, (1, 2), strides=3, padding="same"),
+        L.Conv2DTranspose(2, 3, strides=2, padding="same", output_padding=1),
+        L.Conv2DTranspose(2, 3, strides=2, padding="same", output_padding=0),
+        L.Conv2DTranspose(2, 3, strides=2, output_padding=1),
+        L.Conv2DTranspose(2, 2, dilation_rate=2, padding="same"),
+    ])  # fmt: skip
+
+
+def test_pooling_and_shapes(keras):
+    L = keras.layers
+    side_by_side(keras, (8, 9, 4), [
+        L.MaxPooling2D(3, strides=2, padding="same"), L.AveragePooling2D((2, 3), 2, "same"),
+        L.GlobalMaxPooling2D(), L.GlobalAveragePooling2D(keepdims=True),
+        L.ZeroPadding2D(((1, 0), (2, 3))), L.Cropping2D(((1, 0), (0, 2))),
+        L.UpSampling2D(2), L.UpSampling2D((1, 3)), L.Flatten(), L.Dense(3, activation="softmax"),
+        L.Reshape((12, -1, 4)), L.Reshape((4, 12, 6)), L.Reshape((-1, 2)),
+        L.BatchNormalization(scale=False), L.BatchNormalization(axis=1, center=False), L.Dropout(0.5),
+        lambda x: L.Conv2D(2, 3)(L.Permute((2, 3, 1))(L.MaxPooling2D(1)(x))),
+    ])  # fmt: skip
+
+
+def test_activations(keras):
+    from nnvm_compat.frontends.keras.activations import NAMES
+
+    L = keras.layers
+    known = [name for name in NAMES if hasattr(keras.activations, name)]
+    side_by_side(keras, (3, 4, 5), [
+        *map(L.Activation, known), L.ReLU(), L.ReLU(max_value=2, negative_slope=0.1, threshold=0.5),
+        L.LeakyReLU(0.4), L.ELU(0.5), L.PReLU(), L.PReLU(shared_axes=[1, 2]), L.Softmax(axis=2),
+        *([L.ThresholdedReLU(0.5)] if hasattr(L, "ThresholdedReLU") else []),
+    ])  # fmt: skip
+
+
+def test_merges(keras):
+    L = keras.layers
+    a, b, scale = keras.Input((3, 4, 5)), keras.Input((3, 4, 5)), keras.Input((5,))
+    merges = [
+        L.Add(),
+        L.Subtract(),
+        L.Average(),
+        L.Maximum(),
+        L.Minimum(),
+        L.Concatenate(),
+        L.Concatenate(axis=1),
+    ]
+    check(
+        keras.Model(
+            [a, b, scale], [*(merge([a, b]) for merge in merges), L.Multiply()([a, scale, b])]
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    "kind, options", [("SimpleRNN", {}), ("LSTM", {}), ("GRU", {}), ("GRU", {"reset_after": False})]
+)
+def test_recurrent_layers(keras, kind, options):
+    make, data = getattr(keras.layers, kind), keras.Input((3, 4))
+    sequence, *states = make(5, return_sequences=True, return_state=True, **options)(data)
+    last = make(5, go_backwards=True, use_bias=False, **options)(sequence, initial_state=states)
+    check(keras.Model(data, [keras.layers.Dense(2)(sequence), states[-1], last]))
+
+
+def test_nested_models_and_shared_layers(keras):
+    L = keras.layers
+    inner_input = keras.Input((4,))
+    inner = keras.Model(inner_input, L.Dense(4, activation="tanh")(inner_input))
+    chain, shared, data = (
+        keras.Sequential([keras.Input((4,)), inner, L.Dense(4)]),
+        L.Dense(4),
+        keras.Input((4,)),
+    )
+    _, params = check(keras.Model(data, shared(chain(inner(chain(inner(shared(data))))))))
+    assert sorted(params) == [f"_param_{number}" for number in range(1, 7)]
+
+
+def test_a_sequential_model_from_a_file_with_any_image_size(keras, tmp_path):
+    L = keras.layers
+    layers = [
+        keras.Input((None, None, 3)),
+        L.Conv2D(4, 3, padding="same"),
+        L.GlobalAveragePooling2D(),
+    ]
+    keras.Sequential(layers).save(tmp_path / "model.h5")
+    check(keras.models.load_model(tmp_path / "model.h5", compile=False))
+
+
+def test_everything_unsupported_is_listed_at_once(keras):
+    L = keras.layers
+    layers = [L.Conv1D(2, 1, name="c1"), L.Conv1D(2, 1), L.Dense(2, activation="gelu", name="d")]
+    with pytest.raises(
+        nnvm.NNVMError,
+        match=r"Conv1D \(2, first at 'c1'\), the activation gelu \(1, first at 'd'\)",
+    ):
+        nnvm.frontend.from_keras(keras.Sequential([keras.Input((3, 4)), *layers]))
+    strided = keras.Sequential([keras.Input((None, None, 1)), L.Conv2D(1, 3, 2, "same", name="c")])
+    with pytest.raises(nnvm.NNVMError, match=r"'c' \(Conv2D\): needs a fixed size"):
+        nnvm.frontend.from_keras(strided)
+    with pytest.raises(nnvm.NNVMError, match="expected a Keras model"):
+        nnvm.frontend.from_keras("model.h5")
