@@ -101,9 +101,8 @@ def main():
     print(f"{'':26} {'threads':>7} {'build s':>8} {'run ms':>8} {'run / ours':>11}")
     for label, row in rows.items():
         np.testing.assert_allclose(row["output"], ours["output"], rtol=1e-4)
-        print(
-            f"{label:26} {row['threads']:7d} {row['build']:8.1f} {row['run'] * 1e3:8.1f} {row['run'] / ours['run']:11.2f}"
-        )
+        times = f"{row['build']:8.1f} {row['run'] * 1e3:8.1f} {row['run'] / ours['run']:11.2f}"
+        print(f"{label:26} {row['threads']:7d} {times}")
 
 
 if __name__ == "__main__":

@@ -8,11 +8,11 @@ import re
 import sys
 
 import pytest
-from support import ROOT, execute
 
 import nnvm
 from nnvm_compat.ops import OPERATORS
 from nnvm_compat.ops.fields import REQUIRED
+from support import ROOT, execute
 
 API = json.loads((ROOT / "tests/legacy/conformance/api.json").read_text())
 # A finaliser of a C handle, and a private step of the old converter.

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tvm
-from support import close, conv2d_reference, load, noise, outputs, python, random_inputs, run
 from tvm.contrib import graph_runtime
 
 import nnvm
 import nnvm.symbol as sym
 from nnvm.compiler import build, build_config, graph_util
+from support import close, conv2d_reference, load, noise, outputs, python, random_inputs, run
 
 ONES = np.ones(2, "float32")
 
@@ -164,10 +164,12 @@ def test_a_build_is_silent_and_offline(tmp_path):
     done = python(
         """
         import sys
-        sys.addaudithook(lambda event, args: event in ("socket.connect", "socket.getaddrinfo") and print(event))
+        network = ("socket.connect", "socket.getaddrinfo")
+        sys.addaudithook(lambda event, args: event in network and print(event))
         import nnvm
         sym = nnvm.sym
-        net = sym.conv2d(sym.Variable("x"), channels=4, kernel_size=(3, 3), layout="NHWC", kernel_layout="HWIO")
+        layouts = {"layout": "NHWC", "kernel_layout": "HWIO"}
+        net = sym.conv2d(sym.Variable("x"), channels=4, kernel_size=(3, 3), **layouts)
         net = sym.argmax(sym.dense(sym.flatten(net), units=3), axis=1)
         for level in (2, 3):
             with nnvm.compiler.build_config(opt_level=level):

@@ -7,6 +7,7 @@ import re
 import sys
 
 import pytest
+
 from support import ROOT, execute
 
 REPLAY = ROOT / "tests/legacy/conformance/replay.py"

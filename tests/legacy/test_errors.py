@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support import noise
 
 import nnvm
 import nnvm.symbol as sym
 from nnvm.compiler import build, graph_util
+from support import noise
 
 
 def shapes(symbol, **given):

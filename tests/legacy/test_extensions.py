@@ -2,17 +2,17 @@ import runpy
 
 import numpy as np
 import pytest
-import topi
 import tvm
-from support import ROOT, close, conv2d_reference, load, noise, operators, random_inputs, run
 from tvm import autotvm
 
 import nnvm
 import nnvm.symbol as sym
 import nnvm_compat
+import topi
 from nnvm import top
 from nnvm.compiler import graph_util
 from nnvm_compat.ops import OPERATORS, Op, attr
+from support import ROOT, close, conv2d_reference, load, noise, operators, random_inputs, run
 
 pytestmark = pytest.mark.usefixtures("registrations")
 
@@ -81,8 +81,9 @@ def test_a_layout_function_is_used_at_level_3_and_outputs_keep_their_layout():
         assert topi.util.get_const_tuple(tinfos[0].shape) == (1, 2, 5, 5)
         layouts = {"layout": "NCHW2c", "out_layout": "NCHW2c", "kernel_layout": "OIHW2i2o"}
         return nnvm.contrib.conv2d_NCHWc(
-            *inputs, **{key: attrs[key] for key in attrs.keys()} | layouts
-        )  # noqa: SIM118
+            *inputs,
+            **{key: attrs[key] for key in attrs.keys()} | layouts,  # noqa: SIM118
+        )
 
     assert "c_weight_OIHW2i2o" in load(net, data, params, level=3)[2]
     close(run(net, data, params, level=3), expected)

@@ -3,12 +3,12 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, close, execute, load, noise, operators, outputs, random_inputs, run
 
 import nnvm
 import nnvm.symbol as sym
 from nnvm.compiler import graph_util, lr_scheduler, optimizer
 from nnvm.testing.check_computation import check_function
+from support import ROOT, close, execute, load, noise, operators, outputs, random_inputs, run
 
 x, y, head = map(sym.Variable, ["x", "y", "head"])
 
@@ -29,32 +29,89 @@ def test_division():
 
 IMAGE = {"x": (2, 4, 5, 6)}
 CASES = {
-    "relu, clip and leaky_relu in float64": (lambda: sym.clip(sym.relu(x) + sym.leaky_relu(x), a_min=-0.1, a_max=1), {"x": (9,)}),
+    "relu, clip and leaky_relu in float64": (
+        lambda: sym.clip(sym.relu(x) + sym.leaky_relu(x), a_min=-0.1, a_max=1),
+        {"x": (9,)},
+    ),
     "dense 3-D": (lambda: sym.dense(x, units=3), {"x": (2, 4, 5)}),
     "dense 1-D": (lambda: sym.dense(x, units=3), {"x": (5,)}),
     "matmul N-d": (lambda: sym.matmul(x, y), {"x": (2, 3, 4), "y": (4, 5, 2)}),
-    "matmul N-d, both transposed": (lambda: sym.matmul(x, y, transpose_a=True, transpose_b=True), {"x": (4, 3, 2), "y": (2, 5, 4)}),
+    "matmul N-d, both transposed": (
+        lambda: sym.matmul(x, y, transpose_a=True, transpose_b=True),
+        {"x": (4, 3, 2), "y": (2, 5, 4)},
+    ),
     "transpose by a cycle": (lambda: sym.transpose(x, axes=(1, 2, 0)), {"x": (3, 3, 3)}),
     "expand_dims in the middle": (lambda: sym.expand_dims(x, axis=1), {"x": (3, 4)}),
     "expand_like without axes": (lambda: sym.expand_like(x, y), {"x": (1, 4), "y": (3, 4)}),
     "log_softmax on axis 1": (lambda: sym.log_softmax(x, axis=1), IMAGE),
     "mod": (lambda: sym.broadcast_mod(x * 5, y + 2), {"x": (3, 4), "y": (4,)}),
-    "steps": (lambda: sym.floor(x * 3) * x + sym.broadcast_greater(x, y) * y, {"x": (5,), "y": (5,)}),
+    "steps": (
+        lambda: sym.floor(x * 3) * x + sym.broadcast_greater(x, y) * y,
+        {"x": (5,), "y": (5,)},
+    ),
     "indices from argmax": (lambda: sym.take(x, sym.argmax(x, axis=1), axis=1), {"x": (3, 4)}),
     "lrn": (lambda: sym.lrn(x, size=3, axis=1, alpha=0.5, beta=0.75, bias=1), IMAGE),
     "l2_normalize": (lambda: sym.l2_normalize(x, eps=1e-6, axis=(1, 3)), IMAGE),
     "yolo_reorg": (lambda: sym.yolo_reorg(x, stride=2), {"x": (1, 4, 4, 6)}),
-    "bilinear resize": (lambda: sym.resize(x, size=(7, 3), layout="NHWC", align_corners=True), IMAGE),
-    "bilinear resize of one row": (lambda: sym.resize(x, size=(3, 1), align_corners=True), {"x": (1, 2, 1, 4)}),
-    "avg_pool2d, ceil mode": (lambda: sym.avg_pool2d(x, pool_size=(3, 2), strides=(3, 3), padding=(1, 0, 0, 1), ceil_mode=True), IMAGE),
-    "max_pool2d, NHWC": (lambda: sym.max_pool2d(x, pool_size=(3, 2), strides=(2, 2), padding=(1, 0), ceil_mode=True, layout="NHWC"), IMAGE),
-    "conv2d, grouped, dilated, NHWC": (lambda: sym.conv2d(x, channels=4, groups=2, kernel_size=(2, 2), dilation=(2, 1), strides=(1, 2), padding=(3, 0), layout="NHWC", kernel_layout="HWIO"), IMAGE),
-    "conv2d, blocked": (lambda: nnvm.contrib.conv2d_NCHWc(x, channels=4, kernel_size=(2, 2), layout="NCHW2c", kernel_layout="OIHW2i2o"), {"x": (1, 2, 4, 4, 2)}),
-    "conv2d_transpose, grouped, dilated": (lambda: sym.conv2d_transpose(x, channels=6, groups=2, kernel_size=(2, 2), dilation=(2, 1), strides=(2, 1), output_padding=(1, 0)), IMAGE),
+    "bilinear resize": (
+        lambda: sym.resize(x, size=(7, 3), layout="NHWC", align_corners=True),
+        IMAGE,
+    ),
+    "bilinear resize of one row": (
+        lambda: sym.resize(x, size=(3, 1), align_corners=True),
+        {"x": (1, 2, 1, 4)},
+    ),
+    "avg_pool2d, ceil mode": (
+        lambda: sym.avg_pool2d(
+            x, pool_size=(3, 2), strides=(3, 3), padding=(1, 0, 0, 1), ceil_mode=True
+        ),
+        IMAGE,
+    ),
+    "max_pool2d, NHWC": (
+        lambda: sym.max_pool2d(
+            x, pool_size=(3, 2), strides=(2, 2), padding=(1, 0), ceil_mode=True, layout="NHWC"
+        ),
+        IMAGE,
+    ),
+    "conv2d, grouped, dilated, NHWC": (
+        lambda: sym.conv2d(
+            x,
+            channels=4,
+            groups=2,
+            kernel_size=(2, 2),
+            dilation=(2, 1),
+            strides=(1, 2),
+            padding=(3, 0),
+            layout="NHWC",
+            kernel_layout="HWIO",
+        ),
+        IMAGE,
+    ),
+    "conv2d, blocked": (
+        lambda: nnvm.contrib.conv2d_NCHWc(
+            x, channels=4, kernel_size=(2, 2), layout="NCHW2c", kernel_layout="OIHW2i2o"
+        ),
+        {"x": (1, 2, 4, 4, 2)},
+    ),
+    "conv2d_transpose, grouped, dilated": (
+        lambda: sym.conv2d_transpose(
+            x,
+            channels=6,
+            groups=2,
+            kernel_size=(2, 2),
+            dilation=(2, 1),
+            strides=(2, 1),
+            output_padding=(1, 0),
+        ),
+        IMAGE,
+    ),
     "one part of a split": (lambda: sym.split(x, indices_or_sections=(1, 3))[1], IMAGE),
     "one input twice": (lambda: sym.concatenate(x, x * x, x, axis=0), {"x": (2,)}),
-    "a second derivative": (lambda: graph_util.gradients(sym.tanh(sym.matmul(x, y)), x)[0], {"x": (2, 3), "y": (3, 2)}),
-}  # fmt: skip
+    "a second derivative": (
+        lambda: graph_util.gradients(sym.tanh(sym.matmul(x, y)), x)[0],
+        {"x": (2, 3), "y": (3, 2)},
+    ),
+}
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -2,11 +2,11 @@ import json
 
 import numpy as np
 import pytest
-from support import RECORDED, SHARED, close, needs_shared, run
 
 import nnvm
 import nnvm.symbol as sym
 from nnvm.compiler import graph_util, load_param_dict, save_param_dict
+from support import RECORDED, SHARED, close, needs_shared, run
 
 SMALL = (RECORDED / "small.symbol.json").read_text()
 EXPECTED = json.loads((RECORDED / "expected.json").read_text())

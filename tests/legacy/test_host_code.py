@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 import tvm
-from support import close, noise, outputs, python, random_inputs
 from tvm.contrib import cc, graph_runtime
 
 import nnvm
 import nnvm.symbol as sym
 from nnvm_compat.compiler import host
+from support import close, noise, outputs, python, random_inputs
 
 CPUINFO = Path("/proc/cpuinfo")
 needs_avx2 = pytest.mark.skipif(

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import close, load, noise, outputs
 
 import nnvm
+from support import close, load, noise, outputs
 
 
 @pytest.fixture(params=["keras", "tf_keras"])
@@ -70,7 +70,8 @@ def test_pooling_and_shapes(keras):
         L.ZeroPadding2D(((1, 0), (2, 3))), L.Cropping2D(((1, 0), (0, 2))),
         L.UpSampling2D(2), L.UpSampling2D((1, 3)), L.Flatten(), L.Dense(3, activation="softmax"),
         L.Reshape((12, -1, 4)), L.Reshape((4, 12, 6)), L.Reshape((-1, 2)),
-        L.BatchNormalization(scale=False), L.BatchNormalization(axis=1, center=False), L.Dropout(0.5),
+        L.BatchNormalization(scale=False), L.BatchNormalization(axis=1, center=False),
+        L.Dropout(0.5),
         lambda x: L.Conv2D(2, 3)(L.Permute((2, 3, 1))(L.MaxPooling2D(1)(x))),
     ])  # fmt: skip
 

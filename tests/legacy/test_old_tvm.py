@@ -4,14 +4,14 @@ import json
 
 import numpy as np
 import pytest
-import topi
 import tvm
-from support import RECORDED, close, conv2d_reference, noise, python
 from tvm.contrib import graph_runtime, util
 
 import nnvm
 import nnvm.symbol as sym
+import topi
 from nnvm_compat.restore import importer, table
+from support import RECORDED, close, conv2d_reference, noise, python
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +25,11 @@ def test_a_deploy_script_needs_only_tvm(tmp_path):
     (tmp_path / "net.json").write_text(graph.json())
     source = """
         import sys, numpy, tvm
-        module = tvm.contrib.graph_runtime.create(open("net.json").read(), tvm.module.load("net.so"), ctx=tvm.cpu(0))
+        graph, lib = open("net.json").read(), tvm.module.load("net.so")
+        module = tvm.contrib.graph_runtime.create(graph, lib, ctx=tvm.cpu(0))
         module.run(x=tvm.nd.array(numpy.array([1, 2], "float32"), ctx=tvm.context("llvm", 0)))
-        print(module.get_output(0, tvm.nd.empty((2,), ctx=tvm.cpu())).asnumpy(), "nnvm" in sys.modules)
+        result = module.get_output(0, tvm.nd.empty((2,), ctx=tvm.cpu()))
+        print(result.asnumpy(), "nnvm" in sys.modules)
     """
     done = python(source, cwd=tmp_path)
     assert (done.stdout, done.stderr) == ("[2. 3.] False\n", "")
@@ -105,7 +107,8 @@ def test_a_system_library_registers_its_functions(target, tmp_path):
     source = f"""
         import tvm
         loaded = tvm.module.load("net.so")
-        module = tvm.contrib.graph_runtime.create({graph.json()!r}, tvm.module.system_lib(), tvm.cpu())
+        lib = tvm.module.system_lib()
+        module = tvm.contrib.graph_runtime.create({graph.json()!r}, lib, tvm.cpu())
         module.run(x=[1, 2])
         print(module.get_output(0).asnumpy())
     """

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support import close, conv2d_reference, noise, run
 
 import nnvm
 import nnvm.symbol as sym
 from nnvm.compiler import graph_util
+from support import close, conv2d_reference, noise, run
 
 x, y, w, b = map(sym.Variable, "xywb")
 
@@ -213,7 +213,8 @@ def test_batch_norm_on_the_last_axis_and_on_blocked_data():
 
 # Class, score and corners. Box 2 overlaps box 0, box 3 overlaps box 1 in another class.
 BOXES = np.array(
-    [[[0, 0.8, 0, 0, 10, 10], [1, 0.9, 20, 20, 30, 30], [0, 0.4, 1, 1, 10, 10], [2, 0.3, 20, 20, 30, 29], [1, 1, 0, 0, 1, 1]]],
+    [[[0, 0.8, 0, 0, 10, 10], [1, 0.9, 20, 20, 30, 30], [0, 0.4, 1, 1, 10, 10],
+      [2, 0.3, 20, 20, 30, 29], [1, 1, 0, 0, 1, 1]]],
     "float32",
 )  # fmt: skip
 DETECTIONS = {"x": BOXES, "y": np.array([4], "int32")}

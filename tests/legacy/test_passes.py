@@ -3,12 +3,12 @@ import json
 import numpy as np
 import pytest
 import tvm
-from support import close, noise, operators, outputs, random_inputs, run
 from tvm.contrib import graph_runtime
 
 import nnvm
 import nnvm.symbol as sym
 from nnvm.compiler import build_module, graph_attr, graph_util
+from support import close, noise, operators, outputs, random_inputs, run
 
 x, y = sym.Variable("x"), sym.Variable("y")
 IMAGE = (1, 8, 6, 6)

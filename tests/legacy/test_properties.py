@@ -2,11 +2,11 @@
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import close, load, outputs, random_inputs
 
 import nnvm
 import nnvm.symbol as sym
 from nnvm.compiler import graph_attr, graph_util
+from support import close, load, outputs, random_inputs
 
 SHAPE = (1, 4, 6, 6)
 # Each keeps the shape, so that any can follow any. They take one tensor, or two.

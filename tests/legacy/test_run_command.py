@@ -4,7 +4,8 @@ import importlib.util
 import sys
 
 import pytest
-from support import COMMAND, SHARED, ROOT, execute, needs_shared
+
+from support import COMMAND, ROOT, SHARED, execute, needs_shared
 
 SCRIPTS = {
     "arguments": "import sys, helper; print(sys.argv, __name__, helper.VALUE, __file__)",

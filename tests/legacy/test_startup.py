@@ -4,6 +4,7 @@ import importlib.util
 import sys
 
 import pytest
+
 from support import ROOT, execute, python
 
 BUILD = """

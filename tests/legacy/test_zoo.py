@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import tvm
-from support import RECORDED
 
 import nnvm
 import nnvm.testing
 from nnvm.compiler import graph_util
 from nnvm.testing import init
+from support import RECORDED
 
 
 def test_networks_are_nnvms_to_the_byte():

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import tvm
-from support import close, python
 from tvm import relay
 from tvm.relay import ir_pass
+
+from support import close, python
 
 
 def evaluate(expr, **inputs):

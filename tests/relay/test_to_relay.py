@@ -6,13 +6,13 @@ import json
 import numpy as np
 import pytest
 import tvm
-from support import ROOT, close, random_inputs, run
 from tvm import relay
 
 import nnvm
 import nnvm.symbol as sym
 from nnvm.compiler import graph_util
 from nnvm.to_relay import to_relay
+from support import ROOT, close, random_inputs, run
 
 x, y = sym.Variable("x"), sym.Variable("y")
 

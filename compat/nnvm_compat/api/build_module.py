@@ -51,7 +51,7 @@ def _run_graph(graph: Symbol | Graph, params: Mapping[str, Any]) -> list[Any]:
 
 
 def initialize_variables(ishape: dict[str, Any], idtype: Any) -> dict[str, Any]:
-    """The first values of the variables made since the last build. Adds their shapes to `ishape`."""
+    """First values of the variables made since the last build. Adds their shapes to `ishape`."""
     types = idtype if isinstance(idtype, Mapping) else dict.fromkeys(ishape, idtype)
     values = steps.initial_values(pending_inits, ishape, types, {})
     pending_inits.clear()

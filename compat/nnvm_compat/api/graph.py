@@ -20,7 +20,7 @@ class GraphIndex:
     """A graph's nodes as JSON data, with look-ups from names to positions."""
 
     def __init__(self, graph: Graph) -> None:
-        structure = graph.handle.updated(drop=graph.handle.attrs)
+        structure = graph.handle.updated(graph.handle.attrs)
         document = json.loads(json.dumps(json_writer.to_document(structure)))
         self.nodes: list[dict[str, Any]] = document["nodes"]
         self.entry_ptr: list[int] = document["node_row_ptr"]
@@ -40,13 +40,13 @@ class GraphIndex:
         return self._name2nodeid[key]
 
     def entry_id(self, key: str | int | Sequence[int], value_index: int = 0) -> int:
-        """Where an output is in per-entry attributes, by name, node id or [node, output, version]."""
+        """The place in per-entry attributes of a name, a node id or [node, output, version]."""
         if isinstance(key, str):
             nid = self.node_id(key)
         elif not isinstance(key, Sequence):
             nid = key
         elif len(key) == 3:
-            nid, value_index, _ = key
+            nid, value_index = int(key[0]), int(key[1])
         else:
             raise ValueError(f"an entry is [node, output, version], not {key!r}")
         if not 0 <= value_index < self.entry_ptr[nid + 1] - self.entry_ptr[nid]:

@@ -26,7 +26,7 @@ def set_layout_inputs(g: Graph, layout: str | Mapping[str, str]) -> Graph:
 
 def _move_out_module(g: Graph, key: str) -> Any:
     """Remove and return an attribute that has no JSON form, such as GraphCompile's `module`."""
-    value, g.handle = g.handle.get(key), g.handle.updated(drop=[key])
+    value, g.handle = g.handle.get(key), g.handle.updated([key])
     return value
 
 

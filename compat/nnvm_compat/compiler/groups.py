@@ -21,7 +21,7 @@ class Group(NamedTuple):
 
 
 def find_fusible_groups(graph: Graph) -> Graph:
-    """Ask Relay's FuseOps. A node belongs to the kernel that holds the last call of its lowering."""
+    """Ask Relay's FuseOps. A node belongs to the kernel with the last call of its lowering."""
     count = len(graph.index.nodes)
     kernel_of: dict[int, int] = {}
     patterns = [OpPattern.OPAQUE] * count

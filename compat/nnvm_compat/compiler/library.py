@@ -7,7 +7,7 @@ from typing import Any
 from nnvm_compat.toolchain import tvm
 
 
-class HostLibrary(tvm.runtime.Module):  # type: ignore[misc,name-defined]
+class HostLibrary(tvm.runtime.Module):  # type: ignore[misc]
     """Runs code made for this CPU, and saves code that runs on any CPU of the architecture."""
 
     def __init__(self, native: Any, generate_portable: Callable[[], Any]) -> None:

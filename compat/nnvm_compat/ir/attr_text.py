@@ -24,7 +24,7 @@ def to_text(value: Any) -> str:
     if isinstance(value, type) and value.__module__ == "numpy":
         return value.__name__
     kind = f"{type(value).__module__}.{type(value).__name__}"
-    if kind in ("numpy.ndarray", "tvm.ir.container.Array") and getattr(value, "ndim", 1):
+    if kind in ("numpy.ndarray", "tvm.ir.container.Array") and getattr(value, "ndim", None) != 0:
         return to_text(list(value))
     if kind in ("tvm.tir.expr.IntImm", "tvm.tir.expr.FloatImm"):
         return str(value.value)

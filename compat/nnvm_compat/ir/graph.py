@@ -78,7 +78,7 @@ class Graph:
             )
         return values
 
-    def updated(self, drop: Iterable[str] = (), **attrs: tuple[str, Any]) -> Graph:
+    def updated(self, drop: Iterable[str] = (), /, **attrs: tuple[str, Any]) -> Graph:
         """The same nodes with other attributes, each given as (type name, value)."""
         dropped = set(drop)
         kept = {key: value for key, value in self.attrs.items() if key not in dropped}

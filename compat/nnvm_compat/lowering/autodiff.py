@@ -19,7 +19,7 @@ def pull_back(
     heads: Sequence[Expr],
     arguments: Sequence[Expr],
 ) -> list[Expr]:
-    """The gradients of `inputs`, with `arguments` in place of the variables `inputs` and `heads`."""
+    """The gradients of `inputs`, with `arguments` replacing the variables `inputs` and `heads`."""
     function = relay.Function([*inputs, *heads], relay.Tuple(list(outputs)))
     function = relay_walk.run_passes(function, relay.transform.SimplifyInference())
     variables = list(function.params)
@@ -47,9 +47,8 @@ def pull_back(
         if isinstance(expr, relay.TupleGetItem):
             parts[key(operands[0]), expr.index] += gradients
             continue
-        if isinstance(expr, relay.Call):
-            gradients = _differentiate(expr, gradients)
-        for operand, gradient in zip(operands, gradients, strict=False):
+        passed_on = _differentiate(expr, gradients) if isinstance(expr, relay.Call) else gradients
+        for operand, gradient in zip(operands, passed_on, strict=False):
             for field, part in enumerate(_fields(gradient, operand)):
                 parts[key(operand), field].append(part)
 

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir.shapes import Shape
 from nnvm_compat.lowering import emit, relay_walk
 from nnvm_compat.lowering.diagnostics import RelayError, quiet_relay

@@ -94,7 +94,7 @@ def lower_graph(graph: Graph, tag_calls: bool = False) -> Lowered:
     with quiet_relay():
         for node in graph.index.variables:
             variable = emit.variable(node.name, typed.tensor(Entry(node)))
-            first = lowered.inputs.setdefault(node.name, variable)
+            first: Expr = lowered.inputs.setdefault(node.name, variable)
             if first.type_annotation != variable.type_annotation:
                 raise node.error(
                     f"two variables have this name but different types, {first.type_annotation} "

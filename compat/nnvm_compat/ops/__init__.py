@@ -25,7 +25,8 @@ from nnvm_compat.ops.slots import Shapes, Types
 from nnvm_compat.ops.terms import R, Tensor, Term
 
 __all__ = [
-    "OPERATORS", "Floats", "IntRows", "Ints", "Op", "R", "Shapes", "Tensor", "Term", "Types", "attr",
+    "OPERATORS", "Floats", "IntRows", "Ints", "Op", "R", "Shapes", "Tensor", "Term", "Types",
+    "attr",
 ]  # fmt: skip
 
 OPERATORS.use_era_from_environment()

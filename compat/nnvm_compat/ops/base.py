@@ -1,4 +1,4 @@
-"""The class that declares an operator: attributes, inference, lowering and gradient in one place."""
+"""The class that declares an operator: its attributes, inference, lowering and gradient."""
 
 from __future__ import annotations
 

@@ -117,10 +117,10 @@ class Conv2D(Convolution, name="conv2d"):
 
     def weight_layout(self, data: Shape, weight: Shape) -> str:
         """NNVM's NHWC kernel read HWIO weights even where `kernel_layout` was left at OIHW."""
-        if self.data_layout == "NHWC" and "kernel_layout" not in self.attrs:
-            if weight == (*self.kernel_size, data[3] // self.groups, self.channels):
-                return "HWIO"
-        return self.kernel_layout
+        if self.data_layout != "NHWC" or "kernel_layout" in self.attrs:
+            return self.kernel_layout
+        hwio = (*self.kernel_size, data[3] // self.groups, self.channels)
+        return "HWIO" if weight == hwio else self.kernel_layout
 
     def fill_weight_shape(self, ins: Shapes, in_channels: int) -> None:
         oihw = (self.channels, in_channels // self.groups, *self.kernel_size)

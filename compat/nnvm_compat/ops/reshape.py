@@ -34,7 +34,7 @@ class Flatten(Reshaping, name="flatten"):
 
 
 class Reshape(Reshaping, name="reshape"):
-    """In `shape`, 0 copies an extent, -1 infers it, -2 copies the rest, -3 merges two, -4 splits one."""
+    """In `shape`, 0 copies an extent, -1 infers, -2 copies the rest, -3 merges, -4 splits."""
 
     shape: Ints = attr()
 

@@ -1,6 +1,7 @@
 """What an operator's inference rules see: the shapes or types of its inputs or outputs so far."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
 from nnvm_compat.errors import NNVMError
@@ -70,5 +71,5 @@ def equalise(*groups: Slots[T]) -> None:
         return
     # Forwards gathers everything in the last slot; backwards hands it to the rest.
     for sweep in (slots, slots[::-1]):
-        for (source, i), (target, j) in zip(sweep, sweep[1:], strict=False):
+        for (source, i), (target, j) in pairwise(sweep):
             target[j] = source[i]

@@ -1,4 +1,4 @@
-"""CorrectLayout: follow layouts through the graph, and transform where an operator needs another."""
+"""CorrectLayout: follow layouts through the graph, and transform where they do not fit."""
 
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir import layout

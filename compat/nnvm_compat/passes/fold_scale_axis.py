@@ -69,7 +69,7 @@ class _Folder:
             return False
         op = node.op
         unblocked = op.data_layout.isalpha() and op.kernel_layout.isalpha()
-        return unblocked and op.result_layout == op.data_layout and op.out_dtype == "same"
+        return bool(unblocked and op.result_layout == op.data_layout and op.out_dtype == "same")
 
     def _path_to_conv(self, start: Entry) -> list[Node] | None:
         """The nodes from `start` up to a conv2d, provided that nothing else reads them."""

@@ -1,4 +1,4 @@
-"""OrderMutation: add control dependencies, so that reads and writes of a variable keep their order."""
+"""OrderMutation: add control dependencies that keep a variable's reads and writes in order."""
 
 from collections import defaultdict
 

@@ -1,4 +1,4 @@
-"""`relay.ir_pass` of TVM 0.5, whose passes took expressions, and `relay.Module`."""
+"""`relay.ir_pass` of TVM 0.5, whose passes took expressions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +19,8 @@ from tvm.relay.analysis import (
     well_formed,
 )
 
+from nnvm_compat.restore.relay_module import Module
+
 __all__ = [
     "all_type_vars", "all_vars", "alpha_equal", "alter_op_layout", "backward_fold_scale_axis",
     "bound_type_vars", "bound_vars", "canonicalize_ops", "check_kind", "combine_parallel_conv2d",
@@ -27,22 +29,6 @@ __all__ = [
     "post_order_visit", "simplify_inference", "structural_hash", "to_a_normal_form", "to_anf",
     "well_formed",
 ]  # fmt: skip
-
-
-class _ModuleType(type):
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, tvm.IRModule)
-
-
-class Module(metaclass=_ModuleType):
-    """Makes an IRModule with its types inferred, as `relay.Module` did."""
-
-    def __new__(cls, functions: Any = None, type_definitions: Any = None) -> Any:
-        return transform.InferType()(tvm.IRModule(functions, type_definitions))
-
-    @staticmethod
-    def from_expr(expr: Any, functions: Any = None, type_defs: Any = None) -> Any:
-        return transform.InferType()(tvm.IRModule.from_expr(expr, functions, type_defs))
 
 
 def alpha_equal(lhs: Any, rhs: Any) -> bool:

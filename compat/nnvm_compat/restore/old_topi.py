@@ -18,7 +18,7 @@ def conv2d(modern: Function) -> Function:
         if "layout" in kwargs:
             kwargs["data_layout"] = kwargs.pop("layout")
         if len(args) == 7 and (args[6] is None or args[6].islower()):
-            args, kwargs["out_dtype"] = args[:6], args[6]
+            return modern(*args[:6], out_dtype=args[6], **kwargs)
         return modern(*args, **kwargs)
 
     return convolving

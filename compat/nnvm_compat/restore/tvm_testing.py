@@ -21,7 +21,7 @@ def check_numerical_grads(
 ) -> None:
     """Compare gradients with finite differences of a scalar function, for dicts or lists."""
     by_name = isinstance(input_values, Mapping)
-    values = dict(input_values if by_name else enumerate(input_values))
+    values: dict[Any, Any] = dict(input_values if by_name else enumerate(input_values))
 
     def evaluate(changed: Any = None, position: Any = None, step: float = 0) -> float:
         moved = {key: value.copy() if key == changed else value for key, value in values.items()}

@@ -202,7 +202,8 @@ def _input_entries(
             raise TypeError(f"input {label!r} must be a Symbol, not {type(value).__name__}")
         if len(value.handle) != 1:
             raise NNVMError(
-                f"expected input {label!r} to be one output, got {len(value.handle)}; pick one with [i]"
+                f"expected input {label!r} to be one output, got {len(value.handle)}; "
+                "pick one with [i]"
             )
     return [arg.handle[0] for arg in args], {key: arg.handle[0] for key, arg in kwargs.items()}
 

@@ -17,8 +17,16 @@ _STAGES = (
 )
 
 
-def _activated(scope: GluonScope, data: Symbol, *args: int) -> Symbol:
-    return scope.layer("clip", scope.batch_norm(scope.conv(data, *args)), a_min=0, a_max=6)
+def _activated(
+    scope: GluonScope,
+    data: Symbol,
+    channels: int,
+    kernel: int = 1,
+    stride: int = 1,
+    groups: int = 1,
+) -> Symbol:
+    convolved = scope.conv(data, channels, kernel, stride, groups)
+    return scope.layer("clip", scope.batch_norm(convolved), a_min=0, a_max=6)
 
 
 def _bottleneck(

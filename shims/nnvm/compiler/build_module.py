@@ -10,8 +10,8 @@ from nnvm_compat.api.build_module import (
 from nnvm_compat.compiler.config import OPT_PASS_LEVEL, BuildConfig, build_config
 
 __all__ = [
-    "BuildConfig",
     "OPT_PASS_LEVEL",
+    "BuildConfig",
     "_run_graph",
     "build",
     "build_config",

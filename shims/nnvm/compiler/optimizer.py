@@ -2,4 +2,4 @@
 
 from nnvm_compat.api.optimizer import SGD, Adam, Optimizer
 
-__all__ = ["Adam", "Optimizer", "SGD"]
+__all__ = ["SGD", "Adam", "Optimizer"]

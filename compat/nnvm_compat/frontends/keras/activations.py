@@ -73,7 +73,7 @@ def _thresholded_relu(layer: Layer, x: Value) -> Value:
 
 @converts("LeakyReLU")
 def _leaky_relu(layer: Layer, x: Value) -> Value:
-    slope = layer.config.get("negative_slope", layer.config.get("alpha"))
+    slope = layer.config["negative_slope" if "negative_slope" in layer.config else "alpha"]
     return x.holding(sym.leaky_relu(x.symbol, alpha=float(slope)))
 
 

@@ -40,7 +40,7 @@ class Value:
         extent = self.shape[keras_axis]
         if extent is None:
             raise UnsupportedError(
-                f"needs a fixed size on axis {keras_axis} of {self.shape}; give the model's Input one"
+                f"needs a fixed size on axis {keras_axis} of {self.shape}; give the Input one"
             )
         return extent
 
