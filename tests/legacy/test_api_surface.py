@@ -17,9 +17,7 @@ from support import ROOT, execute
 API = json.loads((ROOT / "tests/legacy/conformance/api.json").read_text())
 # A finaliser of a C handle, and a private step of the old converter.
 INTERNAL = {"Graph.__del__", "AttrDict.__del__", "broadcast_to"}
-ABSENT = [
-    f"nnvm.frontend.{n}" for n in ("caffe2", "coreml", "darknet", "mxnet", "onnx", "tensorflow")
-]
+ABSENT = [f"nnvm.frontend.{n}" for n in ("caffe2", "coreml", "darknet", "onnx", "tensorflow")]
 MEMBERS = [
     (module, name, signature)
     for module, members in API["modules"].items()
@@ -59,7 +57,9 @@ def test_operator(name):
 
 @pytest.mark.parametrize("module", ABSENT)
 def test_an_importer_that_this_version_lacks_says_so(module):
-    with pytest.raises(AttributeError, match=r"only from_keras.*tvm\.relay\.frontend"):
+    with pytest.raises(
+        AttributeError, match=r"only from_keras and from_mxnet.*tvm\.relay\.frontend"
+    ):
         getattr(nnvm.frontend, *API["modules"][module])
 
 

@@ -72,6 +72,10 @@ def parse_ints(text: str) -> tuple[int, ...]:
     return _parse_sequence(text, parse_int)
 
 
+def parse_optional_ints(text: str) -> tuple[int | None, ...]:
+    return _parse_sequence(text, parse_optional_int)
+
+
 def parse_floats(text: str) -> tuple[float, ...]:
     return _parse_sequence(text, parse_float)
 

@@ -40,6 +40,15 @@ def _check_outline(document: Any) -> None:
                 raise NNVMError(f"nodes[{nid}] must be an object with a {kind.__name__} {key!r}")
 
 
+def node_attributes(record: dict[str, Any]) -> dict[str, str]:
+    attrs: dict[str, str] = {}
+    for key in _ATTRIBUTE_KEYS:
+        attrs.update(_optional(record, key, dict))
+    if not all(isinstance(value, str) for value in attrs.values()):
+        raise NNVMError("expected every attribute to be a string")
+    return attrs
+
+
 class Reader:
     """`make_op(name, attrs, number of inputs)` parses an operator whose name is in `known`."""
 
@@ -96,10 +105,7 @@ class Reader:
     def _node(self, record: dict[str, Any]) -> Node:
         node = Node(None, record["name"], origin=self._origin)
         try:
-            for key in _ATTRIBUTE_KEYS:
-                node.attrs.update(_optional(record, key, dict))
-            if not all(isinstance(value, str) for value in node.attrs.values()):
-                raise NNVMError("expected every attribute to be a string")
+            node.attrs = node_attributes(record)
             if record["op"] != VARIABLE:
                 node.op = self._make_op(record["op"], node.attrs, len(record["inputs"]))
             elif record["inputs"]:

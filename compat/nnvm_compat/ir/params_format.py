@@ -37,7 +37,7 @@ def encode(arrays: Mapping[str, Any]) -> bytearray:
     return blob
 
 
-class _Cursor:
+class Cursor:
     def __init__(self, data: bytes | bytearray | memoryview) -> None:
         self.data = memoryview(data).cast("B")
         self.offset = 0
@@ -55,26 +55,30 @@ class _Cursor:
     def unpack(self, fields: str, what: str) -> tuple[int, ...]:
         return struct.unpack("<" + fields, self.take(struct.calcsize("<" + fields), what))
 
+    def names(self, count: int) -> list[str]:
+        names = []
+        for position in range(count):
+            (length,) = self.unpack("Q", f"name {position} of {count}")
+            try:
+                names.append(str(self.take(length, f"name {position} of {count}"), "utf-8"))
+            except UnicodeDecodeError:
+                raise self.error(f"name {position} is not UTF-8") from None
+        return names
+
 
 def decode(data: bytes | bytearray | memoryview) -> dict[str, Any]:
     """NumPy views of the arrays in `data`. Every length is checked before it is used."""
-    cursor = _Cursor(data)
+    cursor = Cursor(data)
     if cursor.data[:8] != struct.pack("<Q", _LIST_MAGIC):
         raise NNVMError(f"not TVM params data: it begins {bytes(cursor.data[:48])!r}")
     *_, count = cursor.unpack("QQQ", "the header")
-    names = []
-    for position in range(count):
-        (length,) = cursor.unpack("Q", f"name {position} of {count}")
-        try:
-            names.append(str(cursor.take(length, f"name {position} of {count}"), "utf-8"))
-        except UnicodeDecodeError:
-            raise cursor.error(f"name {position} is not UTF-8") from None
+    names = cursor.names(count)
     if cursor.unpack("Q", "the array count") != (count,):
         raise cursor.error(f"expected {count} arrays, one for each name")
     return {name: _read_array(cursor, f"param {name!r}") for name in names}
 
 
-def _read_array(cursor: _Cursor, what: str) -> Any:
+def _read_array(cursor: Cursor, what: str) -> Any:
     import numpy
 
     magic, _, _, _, rank, code, bits, lanes = cursor.unpack(_TENSOR_HEADER, what)

@@ -79,5 +79,7 @@ class _Operators:
     def __getattr__(self, name: str) -> OperatorFunction:
         return operator_function(name)
 
+    __getitem__ = __getattr__
+
 
 sym = _Operators()

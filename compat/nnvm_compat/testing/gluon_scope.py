@@ -11,7 +11,7 @@ _STATISTICS = ("gamma", "beta", "running_mean", "running_var")
 
 class GluonScope(Prefix):
     def layer(self, op_name: str, *inputs: Symbol, **attrs: Any) -> Symbol:
-        return getattr(sym, op_name)(*inputs, name=self.get(None, op_name), **attrs)  # type: ignore[no-any-return]
+        return sym[op_name](*inputs, name=self.get(None, op_name), **attrs)
 
     def conv(
         self,

@@ -1,12 +1,13 @@
 """Importers from other frameworks."""
 
 from nnvm.frontend.keras import from_keras
+from nnvm.frontend.mxnet import from_mxnet
 
-__all__ = ["from_keras"]
+__all__ = ["from_keras", "from_mxnet"]
 
 
 def __getattr__(name: str) -> object:
     raise AttributeError(
-        f"nnvm.frontend has no {name}: this version has only from_keras. For other frameworks, "
-        "load a graph that NNVM saved, or use tvm.relay.frontend"
+        f"nnvm.frontend has no {name}: this version has only from_keras and from_mxnet. "
+        "For other frameworks, load a graph that NNVM saved, or use tvm.relay.frontend"
     )

@@ -2,16 +2,11 @@
 
 from collections.abc import Callable
 
+from nnvm_compat.frontends.activations import elu, selu, softplus, softsign
 from nnvm_compat.frontends.common import UnsupportedError
 from nnvm_compat.frontends.keras.values import Layer, Value, converts
 from nnvm_compat.symbols.functions import sym
 from nnvm_compat.symbols.symbol import Symbol
-
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-
-
-def _elu(x: Symbol, alpha: float = 1) -> Symbol:
-    return sym.relu(x) + alpha * (sym.exp(x - sym.relu(x)) - 1)
 
 
 def _unit_ramp(x: Symbol, slope: float) -> Symbol:
@@ -26,10 +21,10 @@ _FUNCTIONS: dict[str, Callable[[Symbol], Symbol]] = {
     "sigmoid": sym.sigmoid,
     "tanh": sym.tanh,
     "exponential": sym.exp,
-    "elu": _elu,
-    "selu": lambda x: _SELU_SCALE * _elu(x, _SELU_ALPHA),
-    "softplus": lambda x: sym.relu(x) + sym.log(sym.exp(-sym.abs(x)) + 1),
-    "softsign": lambda x: x / (sym.abs(x) + 1),
+    "elu": elu,
+    "selu": selu,
+    "softplus": softplus,
+    "softsign": softsign,
     "swish": lambda x: x * sym.sigmoid(x),
     "silu": lambda x: x * sym.sigmoid(x),
 }
@@ -42,7 +37,7 @@ def activate(layer: Layer, x: Symbol, key: str = "activation", channel_axis: int
     if name == "hard_sigmoid":
         return _unit_ramp(x, 1 / 6 if layer.major_version >= 3 else 0.2)
     if name in ("softmax", "log_softmax"):
-        return getattr(sym, name)(x, axis=channel_axis)  # type: ignore[no-any-return]
+        return sym[name](x, axis=channel_axis)
     return _FUNCTIONS[name](x)
 
 
@@ -79,7 +74,7 @@ def _leaky_relu(layer: Layer, x: Value) -> Value:
 
 @converts("ELU")
 def _elu_layer(layer: Layer, x: Value) -> Value:
-    return x.holding(_elu(x.symbol, float(layer.config["alpha"])))
+    return x.holding(elu(x.symbol, float(layer.config["alpha"])))
 
 
 @converts("PReLU")

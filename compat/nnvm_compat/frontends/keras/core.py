@@ -58,7 +58,7 @@ def _merge(layer: Layer, *inputs: Value) -> Value:
         return Value(symbol, widest.shape).arranged(widest.channels_first)
 
     equal = len({value.shape for value in inputs}) == 1 and function not in ("max", "min")
-    combine = getattr(sym, f"{'elemwise' if equal else 'broadcast'}_{function}")
+    combine = sym[f"{'elemwise' if equal else 'broadcast'}_{function}"]
     out = functools.reduce(combine, map(aligned, inputs))
     shape = layer.output_shape(*inputs) if len(inputs) > 1 else widest.shape
     return widest.holding(out / len(inputs) if layer.kind == "Average" else out, shape)
