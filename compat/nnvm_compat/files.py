@@ -1,0 +1,61 @@
+"""Reading and writing users' files, so that an error names its file and nothing is half written."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from nnvm_compat.errors import NNVMError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def naming(path: PathLike) -> Iterator[None]:
+    """Put the file's name in front of any error about it."""
+    try:
+        yield
+    except NNVMError as error:
+        raise NNVMError(f"{os.fspath(path)}: {error}") from None
+    except OSError as error:
+        raise NNVMError(f"{os.fspath(path)}: {error.strerror or error}") from None
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with naming(path):
+        return Path(path).read_bytes()
+
+
+def refuse_overwriting(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
+    existing = [path for path in inputs if os.path.exists(path)]
+    for output in filter(os.path.exists, outputs):
+        if any(os.path.samefile(output, path) for path in existing):
+            raise NNVMError(f"{os.fspath(output)} is also an input; name another output")
+
+
+def write_atomically(contents: Mapping[Path, bytes]) -> None:
+    """Replace the files only once all of them are on disk in full."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for path, content in contents.items():
+            with naming(path):
+                if path.exists() and not path.is_file():  # such as /dev/stdout
+                    path.write_bytes(content)
+                    continue
+                final = path.resolve()  # a symbolic link stays one
+                final.parent.mkdir(parents=True, exist_ok=True)
+                drafts[final] = final.with_name(f".nnvm-compat-{secrets.token_hex(8)}")
+                with drafts[final].open("xb") as draft:
+                    draft.write(content)
+                    draft.flush()
+                    os.fsync(draft.fileno())
+                if final.exists():
+                    shutil.copymode(final, drafts[final])
+        for final, draft_path in drafts.items():
+            with naming(final):
+                draft_path.replace(final)
+    finally:
+        for draft_path in drafts.values():
+            draft_path.unlink(missing_ok=True)

@@ -1,0 +1,35 @@
+"""One row of the table, and short ways to write the common ones."""
+
+from typing import NamedTuple
+
+OWN = "nnvm_compat.restore."
+
+
+class Change(NamedTuple):
+    module: str
+    attribute: str  # dotted, for a member of a class
+    now: str  # the modern spelling; also the value, unless one of the next three is given
+    value: str = ""  # the name of what to put there
+    adapter: str = ""  # the name of a function from what is there (or None) to what to put there
+    keywords: dict[str, str | None] | None = None  # old keyword to new; None drops it
+    replaces: bool = False  # also where the name still exists, mostly just to warn
+    changes_behaviour: bool = False  # applied under `nnvm-compat run` only
+
+
+def moved(module: str, new_home: str, names: str) -> list[Change]:
+    return [Change(module, name, f"{new_home}.{name}") for name in names.split()]
+
+
+def takes_ctx(module: str, attributes: str, keyword: str = "device") -> list[Change]:
+    return [
+        Change(module, name, f"{keyword}=", keywords={"ctx": keyword})
+        for name in attributes.split()
+    ]
+
+
+def adapted(module: str, attribute: str, now: str, adapter: str) -> Change:
+    return Change(module, attribute, now, adapter=OWN + adapter)
+
+
+def supplied(module: str, attribute: str, now: str, value: str, replaces: bool = False) -> Change:
+    return Change(module, attribute, now, value=OWN + value, replaces=replaces)

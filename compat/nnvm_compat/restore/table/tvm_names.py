@@ -1,0 +1,149 @@
+"""What TVM and TOPI have moved or dropped."""
+
+from nnvm_compat.restore.table.change import OWN, Change, adapted, moved, supplied, takes_ctx
+
+MOVED_MODULES = {
+    "topi": "tvm.topi",
+    "topi.util": "tvm.topi.utils",
+    "topi.nn.util": "tvm.topi.nn.utils",
+    "tvm.topi.util": "tvm.topi.utils",
+    "tvm.topi.nn.util": "tvm.topi.nn.utils",
+    "tvm.contrib.util": "tvm.contrib.utils",
+    "tvm.autotvm.util": "tvm.autotvm.utils",
+    "tvm.ndarray": "tvm.runtime.ndarray",
+    "tvm.module": OWN + "tvm_module",
+    "tvm.expr": "tvm.tir.expr",
+    "tvm.stmt": "tvm.tir.stmt",
+    "tvm.intrin": "tvm.tir.op",
+    "tvm.ir_builder": "tvm.tir.ir_builder",
+    "tvm.tensor": "tvm.te.tensor",
+    "tvm.schedule": "tvm.te.schedule",
+    "tvm.hybrid": "tvm.te.hybrid",
+    "tvm.tag": "tvm.te.tag",
+    "tvm.codegen": "tvm.target.codegen",
+    "tvm.relay.ir_pass": OWN + "ir_pass",
+    "tvm.relay.testing.config": OWN + "devices",
+}
+
+
+# Packages whose submodules, old and new, can be reached as attributes without an import.
+SELF_IMPORTING = (
+    "tvm", "tvm.contrib", "tvm.contrib.debugger", "tvm.autotvm", "tvm.relay", "tvm.relay.testing",
+    "tvm.topi", "tvm.topi.nn",
+)  # fmt: skip
+
+_NDARRAY = "tvm.runtime.ndarray"
+_RUNTIME = "tvm.contrib.graph_runtime"
+
+CHANGES = (
+    # Tensor expressions
+    *moved(
+        "tvm",
+        "tvm.te",
+        """placeholder compute scan extern var size_var thread_axis reduce_axis
+        create_schedule tag_scope decl_tensor_intrin""",
+    ),
+    *moved(
+        "tvm",
+        "tvm.tir",
+        """decl_buffer layout bijective_layout comm_reducer sum min max any
+        all min_value max_value div indexdiv indexmod truncdiv truncmod floordiv floormod exp erf
+        tanh sigmoid log cos sin atan sqrt rsqrt floor ceil trunc abs round nearbyint isnan power
+        popcount fmod if_then_else call_packed call_extern call_pure_extern call_intrin trace""",
+    ),
+    *moved("tvm", "tvm.runtime", "const convert"),
+    *moved("tvm", "tvm.ir", "load_json save_json"),
+    Change("tvm", "select", "tvm.tir.Select"),
+    *(
+        supplied("tvm", name, repr(name), f"adapters.{name.upper()}")
+        for name in ("float32", "int32", "int8", "handle")
+    ),
+    supplied("tvm", "build_config", "tvm.transform.PassContext", "adapters.build_config"),
+    adapted("tvm", "build", "tvm.build(runtime=)", "targets.with_runtime"),
+    # Devices and arrays
+    Change("tvm", "context", "tvm.device"),
+    Change("tvm", "TVMContext", "tvm.runtime.Device"),
+    Change("tvm", "TVMType", "tvm.DataType"),
+    Change("tvm", "gpu", "tvm.cuda", replaces=True),
+    Change(_NDARRAY, "gpu", "tvm.cuda", replaces=True),
+    Change(_NDARRAY, "context", "tvm.device"),
+    Change(_NDARRAY, "TVMContext", "tvm.runtime.Device"),
+    *takes_ctx(_NDARRAY, "array empty"),
+    Change(_NDARRAY, "NDArray.ctx", "tvm.nd.NDArray.device"),
+    Change(_NDARRAY, "NDArray.context", "tvm.nd.NDArray.device"),
+    Change(_NDARRAY, "NDArray.asnumpy", "tvm.nd.NDArray.numpy", replaces=True),
+    # Libraries
+    *takes_ctx("tvm.runtime.module", "Module.time_evaluator", "dev"),
+    adapted("tvm.runtime.module", "Module.export_library", "fcompile=", "adapters.export_library"),
+    adapted("tvm.runtime._ffi_api", "ModuleLoadFromFile", "", "linking.sharing_symbols"),
+    # Targets
+    adapted("tvm.target.target", "Target.__init__", "-mtriple=", "targets.reading_old_text"),
+    supplied("tvm.target.target", "Target.target_name", "Target.kind.name", "targets.target_name"),
+    supplied("tvm.target", "create", "tvm.target.Target", "targets.create", replaces=True),
+    supplied("tvm.target", "current_target", "tvm.target.Target.current", "targets.current_target"),
+    # The graph runtime
+    supplied(
+        _RUNTIME, "create", "tvm.contrib.graph_executor.create", "runtime.create", replaces=True
+    ),
+    supplied(
+        _RUNTIME, "GraphModule", "tvm.contrib.graph_executor.GraphModule", "runtime.GraphModule"
+    ),
+    adapted("tvm.contrib.graph_executor", "create", "device=", "adapters.taking_graphs"),
+    adapted("tvm.contrib.debugger.debug_executor", "create", "device=", "adapters.taking_graphs"),
+    supplied(
+        "tvm.contrib.debugger.debug_runtime",
+        "create",
+        "tvm.contrib.debugger.debug_executor.create",
+        "runtime.create_debug",
+        replaces=True,
+    ),
+    # RPC
+    Change("tvm.rpc.server", "Server.__init__", "", keywords={"use_popen": None}),
+    Change("tvm.rpc.client", "RPCSession.context", "tvm.rpc.RPCSession.device"),
+    Change("tvm.rpc.client", "RPCSession.gpu", "tvm.rpc.RPCSession.cuda"),
+    # AutoTVM
+    *(
+        supplied(
+            "tvm.autotvm.task", name, "tvm.autotvm.task.extract_from_program", f"adapters.{name}"
+        )
+        for name in ("extract_from_graph", "extract_from_multiple_graph")
+    ),
+    Change(
+        "tvm.autotvm.task", "create", "", keywords={"template_key": None, "func_name": "task_name"}
+    ),
+    # TOPI
+    adapted("tvm.topi.nn", "conv2d", "data_layout=", "old_topi.conv2d"),
+    supplied("tvm.topi.nn", "pool", "tvm.topi.nn.pool2d", "old_topi.pool"),
+    supplied(
+        "tvm.topi.testing",
+        "bilinear_resize_python",
+        "tvm.topi.testing.resize2d_python",
+        "old_topi.bilinear_resize_python",
+    ),
+    supplied(
+        "tvm.topi.testing",
+        "upsampling_python",
+        "tvm.topi.testing.resize2d_python",
+        "old_topi.upsampling_python",
+    ),
+    adapted(
+        "tvm.topi.testing",
+        "conv2d_transpose_nchw_python",
+        "output_padding=",
+        "old_topi.without_output_padding",
+    ),
+    # Relay, as NNVM's converter and its users called it
+    supplied("tvm.relay", "Module", "tvm.IRModule", "relay_module.Module"),
+    supplied("tvm.relay.analysis", "alpha_equal", "tvm.ir.structural_equal", "ir_pass.alpha_equal"),
+    *takes_ctx("tvm.relay", "create_executor"),
+    adapted("tvm.relay", "build", "relay.build(runtime=)", "targets.with_runtime"),
+    # Today's also compares shapes, so a scalar no longer matches an array.
+    Change(
+        "tvm.testing",
+        "assert_allclose",
+        "numpy.testing.assert_allclose",
+        value=OWN + "tvm_testing.assert_allclose",
+        replaces=True,
+        changes_behaviour=True,
+    ),
+)
