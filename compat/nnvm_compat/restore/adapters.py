@@ -2,12 +2,12 @@
 
 import functools
 import importlib
-from collections.abc import Callable
 from typing import Any
 
 import tvm
 
-Function = Callable[..., Any]
+from nnvm_compat.restore.early.calls import Function
+from nnvm_compat.restore.early.tir import lowering_pass
 
 FLOAT32, INT32, INT8, HANDLE = "float32", "int32", "int8", "handle"
 
@@ -45,6 +45,8 @@ def build_config(**kwargs: Any) -> Any:
                 f"unknown option {option!r}; expected any of {', '.join(_BUILD_OPTIONS)}"
             )
         setting, field = _BUILD_OPTIONS[option]
+        if option == "add_lower_pass":
+            value = [(phase, lowering_pass(rewrite)) for phase, rewrite in value or ()]
         if field is None:
             config[setting] = value
             continue
@@ -59,8 +61,10 @@ def build_config(**kwargs: Any) -> Any:
 
 def export_library(export: Function) -> Function:
     @functools.wraps(export)
-    def exporting(self: Any, file_name: Any, fcompile: Any = None, **kwargs: Any) -> Any:
-        return export(self, file_name, fcompile=fcompile, **kwargs)
+    def exporting(
+        self: Any, file_name: Any, fcompile: Any = None, addons: Any = None, **kwargs: Any
+    ) -> Any:
+        return export(self, file_name, fcompile=fcompile, addons=addons, **kwargs)
 
     return exporting
 

@@ -40,6 +40,10 @@ def graph_equal(lhs: Any, rhs: Any) -> bool:
     return bool(tvm.ir.structural_equal(lhs, rhs, map_free_vars=True))
 
 
+def assert_graph_equal(lhs: Any, rhs: Any) -> None:
+    tvm.ir.assert_structural_equal(lhs, rhs, map_free_vars=True)
+
+
 def _run(expr: Any, relay_pass: Any = None, mod: Any = None) -> Any:
     others = (
         {} if mod is None else {v: f for v, f in mod.functions.items() if v.name_hint != "main"}
@@ -64,7 +68,7 @@ def fuse_ops(expr: Any, opt_level: int = 1, mod: Any = None) -> Any:
 
 
 def gradient(expr: Any, mod: Any = None, mode: str = "higher_order") -> Any:
-    return transform.gradient(to_anf(expr, mod), mod, mode)
+    return transform.gradient(expr, mod, mode)
 
 
 alter_op_layout = _on_expressions(transform.AlterOpLayout)

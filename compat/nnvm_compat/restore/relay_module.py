@@ -8,6 +8,7 @@ import tvm
 from tvm import relay
 from tvm.relay import transform
 
+from nnvm_compat.restore.early.modules import without_reports
 from nnvm_compat.restore.hook import behaviour_restored
 
 
@@ -44,7 +45,10 @@ class _ModuleType(type):
 
 class Module(metaclass=_ModuleType):
     def __new__(cls, functions: Any = None, type_definitions: Any = None) -> Any:
-        return _typed(tvm.IRModule(functions, type_definitions))
+        module = tvm.IRModule(functions, type_definitions)
+        with without_reports():  # its functions may call others that are added later
+            return _typed(module)
+        return module
 
     @staticmethod
     def from_expr(expr: Any, functions: Any = None, type_defs: Any = None) -> Any:

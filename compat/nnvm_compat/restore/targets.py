@@ -35,6 +35,12 @@ def current_target(allow_none: bool = True) -> Any:
     return tvm.target.Target.current(allow_none)
 
 
+def vta(model: str = "unknown", options: Any = None) -> Any:
+    """The CPU, marked so that scripts and the `vta` package's kernels know it for VTA."""
+    extra = options.split() if isinstance(options, str) else options or ()
+    return tvm.target.Target(" ".join([f"llvm -device=vta -keys=vta,cpu -model={model}", *extra]))
+
+
 def _wants_system_lib(target: Any) -> bool:
     if isinstance(target, tvm.target.Target):
         return SYSTEM_LIB_KEY in list(target.keys) or _wants_system_lib(target.host)

@@ -33,3 +33,7 @@ def adapted(module: str, attribute: str, now: str, adapter: str) -> Change:
 
 def supplied(module: str, attribute: str, now: str, value: str, replaces: bool = False) -> Change:
     return Change(module, attribute, now, value=OWN + value, replaces=replaces)
+
+
+def under_run(change: Change) -> Change:
+    return change._replace(changes_behaviour=True)

@@ -1,5 +1,6 @@
 """What TVM and TOPI have moved or dropped."""
 
+from nnvm_compat.restore.table import relay_names
 from nnvm_compat.restore.table.change import OWN, Change, adapted, moved, supplied, takes_ctx
 
 MOVED_MODULES = {
@@ -21,15 +22,22 @@ MOVED_MODULES = {
     "tvm.hybrid": "tvm.te.hybrid",
     "tvm.tag": "tvm.te.tag",
     "tvm.codegen": "tvm.target.codegen",
-    "tvm.relay.ir_pass": OWN + "ir_pass",
-    "tvm.relay.testing.config": OWN + "devices",
+    "tvm.make": OWN + "early.make",
+    "tvm.ir_pass": OWN + "early.tir",
+    "tvm.api": "tvm",
+    "tvm.build_module": "tvm.driver.build_module",
+    "tvm.tensor_intrin": "tvm.te.tensor_intrin",
+    "tvm.container": "tvm.ir.container",
+    "tvm.attrs": "tvm.ir.attrs",
+    "tvm.datatype": "tvm.target.datatype",
+    **relay_names.MOVED_MODULES,
 }
 
 
 # Packages whose submodules, old and new, can be reached as attributes without an import.
 SELF_IMPORTING = (
     "tvm", "tvm.contrib", "tvm.contrib.debugger", "tvm.autotvm", "tvm.relay", "tvm.relay.testing",
-    "tvm.topi", "tvm.topi.nn",
+    "tvm.relay.backend", "tvm.topi", "tvm.topi.nn",
 )  # fmt: skip
 
 _NDARRAY = "tvm.runtime.ndarray"
@@ -49,20 +57,54 @@ CHANGES = (
         """decl_buffer layout bijective_layout comm_reducer sum min max any
         all min_value max_value div indexdiv indexmod truncdiv truncmod floordiv floormod exp erf
         tanh sigmoid log cos sin atan sqrt rsqrt floor ceil trunc abs round nearbyint isnan power
-        popcount fmod if_then_else call_packed call_extern call_pure_extern call_intrin trace""",
+        popcount fmod if_then_else call_packed call_extern call_pure_extern call_intrin
+        call_llvm_intrin trace""",
     ),
     *moved("tvm", "tvm.runtime", "const convert"),
     *moved("tvm", "tvm.ir", "load_json save_json"),
+    *(
+        supplied(
+            module,
+            "call_pure_intrin",
+            "call_intrin(dtype, 'tir.NAME')",
+            "early.tir.call_pure_intrin",
+        )
+        for module in ("tvm", "tvm.tir", "tvm.tir.op")
+    ),
+    *(
+        supplied(
+            module,
+            "register_intrin_rule",
+            "tvm.ir.register_intrin_lowering(...)",
+            "early.tir.register_intrin_rule",
+        )
+        for module in ("tvm", "tvm.target", "tvm.tir.op")
+    ),
+    Change("tvm", "get_env_func", "tvm.ir.EnvFunc.get"),
+    Change("tvm", "register_node", "tvm.register_object"),
+    Change("tvm", "Function", "tvm.runtime.PackedFunc"),
+    Change("tvm", "TypeCode", "tvm.DataTypeCode"),
+    Change("tvm.tir.expr", "Expr", "tvm.tir.PrimExpr"),
+    Change("tvm.tir.expr", "UIntImm", "tvm.tir.IntImm"),
+    *moved("tvm.ir.container", "tvm.ir", "Range EnvFunc"),
+    *moved("tvm.te.tensor", "tvm.tir", "Layout BijectiveLayout"),
+    Change("tvm.tir.ir_builder", "IRBuilder.for_range", "kind=", keywords={"for_type": "kind"}),
+    Change("tvm", "lower", "inp=", keywords={"sch": "inp"}),
     Change("tvm", "select", "tvm.tir.Select"),
     *(
         supplied("tvm", name, repr(name), f"adapters.{name.upper()}")
         for name in ("float32", "int32", "int8", "handle")
     ),
-    supplied("tvm", "build_config", "tvm.transform.PassContext", "adapters.build_config"),
-    adapted("tvm", "build", "tvm.build(runtime=)", "targets.with_runtime"),
+    *(
+        supplied(module, "build_config", "tvm.transform.PassContext", "adapters.build_config")
+        for module in ("tvm", "tvm.driver.build_module")
+    ),
+    adapted("tvm", "build", "tvm.build(runtime=)", "early.building.tvm_build"),
     # Devices and arrays
     Change("tvm", "context", "tvm.device"),
     Change("tvm", "TVMContext", "tvm.runtime.Device"),
+    Change("tvm.runtime", "context", "tvm.device"),
+    Change("tvm.runtime", "TVMContext", "tvm.runtime.Device"),
     Change("tvm", "TVMType", "tvm.DataType"),
     Change("tvm", "gpu", "tvm.cuda", replaces=True),
     Change(_NDARRAY, "gpu", "tvm.cuda", replaces=True),
@@ -81,6 +123,7 @@ CHANGES = (
     supplied("tvm.target.target", "Target.target_name", "Target.kind.name", "targets.target_name"),
     supplied("tvm.target", "create", "tvm.target.Target", "targets.create", replaces=True),
     supplied("tvm.target", "current_target", "tvm.target.Target.current", "targets.current_target"),
+    supplied("tvm.target", "vta", "", "targets.vta"),
     # The graph runtime
     supplied(
         _RUNTIME, "create", "tvm.contrib.graph_executor.create", "runtime.create", replaces=True
@@ -132,11 +175,7 @@ CHANGES = (
         "output_padding=",
         "old_topi.without_output_padding",
     ),
-    # Relay, as NNVM's converter and its users called it
-    supplied("tvm.relay", "Module", "tvm.IRModule", "relay_module.Module"),
-    supplied("tvm.relay.analysis", "alpha_equal", "tvm.ir.structural_equal", "ir_pass.alpha_equal"),
-    *takes_ctx("tvm.relay", "create_executor"),
-    adapted("tvm.relay", "build", "relay.build(runtime=)", "targets.with_runtime"),
+    *relay_names.CHANGES,
     # Today's also compares shapes, so a scalar no longer matches an array.
     Change(
         "tvm.testing",

@@ -1,0 +1,141 @@
+"""Relay operators that were renamed, or whose arguments changed."""
+
+import functools
+import warnings
+from typing import Any
+
+from tvm import relay
+from tvm.relay import transform
+
+from nnvm_compat.restore.early.calls import (
+    Function,
+    by_name,
+    expects_old_behaviour,
+    is_text,
+    old_order,
+)
+from nnvm_compat.restore.early.modules import without_reports
+
+_POOL_ORDER = "data pool_size strides padding layout ceil_mode count_include_pad"
+_METHODS = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
+_RESIZE_ORDER = "data size layout method coordinate_transformation_mode out_dtype"
+_SUPPRESSION_ORDER = """data valid_count max_output_size iou_threshold force_suppress top_k
+    coord_start score_index id_index return_indices invalid_to_bottom"""
+
+take = old_order("data indices axis mode", "mode", is_text)
+strided_slice = old_order("data begin end strides slice_mode", "slice_mode", is_text)
+pool_gradient = old_order(f"out_grad {_POOL_ORDER}", "ceil_mode", lambda value: not is_text(value))
+
+
+def _has_zero(sizes: Any) -> bool:
+    return any(size == 0 for size in ([sizes] if isinstance(sizes, int) else sizes))
+
+
+def pool(modern: Function) -> Function:
+    """The fourth argument was the padding, and is now the dilation."""
+
+    @functools.wraps(modern)
+    def pooling(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > 4:
+            old = is_text(args[4])
+        elif len(args) == 4 and not kwargs.keys() & {"padding", "out_layout"}:
+            old = _has_zero(args[3]) or expects_old_behaviour()
+        else:
+            old = False
+        return modern(**by_name(_POOL_ORDER, args, kwargs)) if old else modern(*args, **kwargs)
+
+    return pooling
+
+
+def _is_well_typed(expr: Any) -> bool:
+    with without_reports():
+        transform.InferTypeLocal(expr)
+        return True
+    return False
+
+
+def conv2d_transpose(modern: Function) -> Function:
+    """Its kernel layout named the axes of the forward convolution: O for the input's channels."""
+    order = """data weight strides padding dilation groups channels kernel_size data_layout
+        kernel_layout out_layout output_padding out_dtype"""
+
+    @functools.wraps(modern)
+    def convolving(*args: Any, **kwargs: Any) -> Any:
+        given = by_name(order, args, kwargs)
+        layout, as_written = given.get("kernel_layout", "IOHW"), modern(**given)
+        if layout == "IOHW" or not expects_old_behaviour():
+            return as_written
+        swapped = modern(**given | {"kernel_layout": layout.translate(str.maketrans("IO", "OI"))})
+        return as_written if not _is_well_typed(swapped) and _is_well_typed(as_written) else swapped
+
+    return convolving
+
+
+def upsampling(modern: Function) -> Function:
+    """TVM 0.5 had one `scale` for both axes."""
+
+    @functools.wraps(modern)
+    def scaling(*args: Any, **kwargs: Any) -> Any:
+        if "scale" in kwargs or (len(args) > 2 and is_text(args[2])):
+            kwargs = by_name("data scale layout method", args, kwargs)
+            args, scale = (), kwargs.pop("scale")
+            kwargs |= {"scale_h": scale, "scale_w": scale}
+        if is_text(kwargs.get("method")):
+            kwargs["method"] = kwargs["method"].lower()
+        return modern(*args, **kwargs)
+
+    return scaling
+
+
+def _resizing(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """TVM 0.6 had `align_corners` where 0.7 has the name of a mode."""
+    given = by_name(_RESIZE_ORDER, args, kwargs)
+    method = given.get("method", "linear").lower()
+    mode = given.pop("align_corners", given.get("coordinate_transformation_mode", "half_pixel"))
+    if not is_text(mode):
+        mode = "align_corners" if mode else "asymmetric"
+    return given | {"method": _METHODS.get(method, method), "coordinate_transformation_mode": mode}
+
+
+def resize(*args: Any, **kwargs: Any) -> Any:
+    if len(args) < 5 and not kwargs.keys() & {"align_corners", "coordinate_transformation_mode"}:
+        warnings.warn(
+            "relay.image.resize takes TVM 0.7's default, half_pixel coordinates. "
+            "For TVM 0.6.1's, pass align_corners=True",
+            stacklevel=2,
+        )
+    return relay.image.resize2d(**_resizing(args, kwargs))
+
+
+def resize3d(modern: Function) -> Function:
+    @functools.wraps(modern)
+    def resizing(*args: Any, **kwargs: Any) -> Any:
+        if (len(args) > 2 and is_text(args[2])) or kwargs.get("method") == "trilinear":
+            return modern(**_resizing(args, kwargs))
+        return modern(*args, **kwargs)
+
+    return resizing
+
+
+def scatter(data: Any, indices: Any, updates: Any, axis: int) -> Any:
+    return relay.scatter_elements(data, indices, updates, axis, "update")
+
+
+def scatter_add(data: Any, indices: Any, updates: Any, axis: int) -> Any:
+    return relay.scatter_elements(data, indices, updates, axis, "add")
+
+
+def non_max_suppression(modern: Function) -> Function:
+    """TVM 0.6 took no `indices`, and returned one tensor."""
+
+    @functools.wraps(modern)
+    def suppressing(*args: Any, **kwargs: Any) -> Any:
+        if "indices" in kwargs or (len(args) > 2 and isinstance(args[2], relay.Expr)):
+            return modern(*args, **kwargs)
+        given = by_name(_SUPPRESSION_ORDER, args, kwargs)
+        # Each box stands for itself: 0, 1, 2... along the second axis.
+        ones = relay.cast(relay.ones_like(relay.sum(given["data"], axis=2)), "int32")
+        result = modern(indices=relay.cumsum(ones, axis=1, exclusive=True), **given)
+        return result[0] if isinstance(result, relay.TupleWrapper) else result
+
+    return suppressing

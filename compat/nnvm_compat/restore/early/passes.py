@@ -1,0 +1,156 @@
+"""Pass contexts, and the transforms that are called on expressions."""
+
+import functools
+import re
+from typing import Any
+
+import tvm
+from tvm import relay
+from tvm.relay import transform
+from tvm.relay.analysis.feature import Feature
+
+from nnvm_compat.restore.early.calls import Function, by_name
+from nnvm_compat.restore.early.modules import typed_if_possible
+
+_CONTEXT_ORDER = "opt_level fallback_device required_pass disabled_pass trace"
+_OLD_HEADER = re.compile(r"\A\s*v0\.0\.\d+")
+_DEFINITION = re.compile(r"^\s*(def\s+@|(extern\s+)?type\s)", re.MULTILINE)
+
+
+def _is_device(value: Any) -> bool:
+    return isinstance(value, tvm.runtime.Device | int) or (isinstance(value, str) and value != "")
+
+
+def _device(value: Any) -> Any:
+    return value if isinstance(value, tvm.runtime.Device) else tvm.device(value)
+
+
+def _tracing(trace: Function) -> Any:
+    @tvm.instrument.pass_instrument
+    class Trace:
+        def run_before_pass(self, mod: Any, info: Any) -> None:
+            trace(mod, info, True)
+
+        def run_after_pass(self, mod: Any, info: Any) -> None:
+            trace(mod, info, False)
+
+    return Trace()
+
+
+def _in_todays_terms(options: dict[str, Any]) -> dict[str, Any]:
+    if (fallback := options.pop("fallback_device", None)) is not None:
+        kind = tvm.tir.IntImm("int32", _device(fallback).device_type)
+        options["config"] = {**(options.get("config") or {}), "relay.fallback_device_type": kind}
+    if callable(options.get("trace")):
+        options["instruments"] = [*options.get("instruments", ()), _tracing(options.pop("trace"))]
+    return options
+
+
+def pass_context(initialise: Function) -> Function:
+    """Takes `fallback_device`, and a function as `trace`."""
+
+    @functools.wraps(initialise)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        if len(args) > 1 and _is_device(args[1]):
+            args, kwargs = (), by_name(_CONTEXT_ORDER, args, kwargs)
+        initialise(self, *args, **_in_todays_terms(kwargs))
+
+    return __init__
+
+
+def build_config(*args: Any, **kwargs: Any) -> Any:
+    with_device = len(args) > 1 and _is_device(args[1])
+    order = _CONTEXT_ORDER if with_device else _CONTEXT_ORDER.replace("fallback_device", "")
+    options = by_name(order, args, kwargs)
+    if isinstance(options.get("trace"), list | tuple):  # TVM 0.19 hands these on as instruments
+        options["instruments"] = options.pop("trace")
+    return tvm.transform.PassContext(**options)
+
+
+def print_ir(show_meta_data: bool = True) -> Any:
+    return tvm.transform.PrintIR("", show_meta_data)
+
+
+def rewrite_annotated_ops(fallback_device: Any) -> Any:
+    """Turn `on_device` annotations into copies between devices, with today's device planner."""
+
+    def plan(module: Any, context: Any) -> Any:
+        kinds = {_device(fallback_device).device_type, tvm.cpu().device_type}
+
+        def note_device(expr: Any) -> None:
+            if isinstance(expr, relay.Call) and expr.op == relay.op.get("on_device"):
+                kinds.add(expr.attrs.virtual_device.device_type)
+
+        for _, function in module.functions.items():
+            relay.analysis.post_order_visit(function, note_device)
+        names = [tvm.runtime.Device.MASK2STR[kind] for kind in sorted(kinds)]
+        targets = [tvm.target.Target("llvm" if n == "cpu" else n, host="llvm") for n in names]
+        with tvm.transform.PassContext(fallback_device=fallback_device) as planning:
+            config = tvm.target.make_compilation_config(planning, targets)
+        return transform.PlanDevices(config)(transform.InferType()(module))
+
+    return tvm.transform.module_pass(plan, opt_level=1, name="RewriteAnnotatedOps")
+
+
+def _without_sharing(module: Any) -> Any:
+    return transform.InferType()(transform.ToANormalForm()(module))
+
+
+def _shares_nodes(expr: Any, module: Any = None) -> bool:
+    return Feature.fGraph in relay.analysis.detect_feature(expr, module)
+
+
+def _prepared(expr: Any, mod: Any) -> tuple[Any, Any]:
+    """Typed, and with shared nodes bound by `let`, as today's whole-program transforms demand."""
+    if mod is not None and _shares_nodes(mod):
+        mod = _without_sharing(mod)
+    if not isinstance(expr, relay.Function):
+        return expr, mod and typed_if_possible(mod)
+    if expr._checked_type_ is not None and not _shares_nodes(expr):
+        return expr, mod
+    scratch = tvm.IRModule(*(() if mod is None else (mod.functions, mod.type_definitions)))
+    name = relay.GlobalVar("nnvm_compat_subject")
+    scratch[name] = expr
+    return _without_sharing(scratch)[name], mod
+
+
+def gradient(modern: Function) -> Function:
+    @functools.wraps(modern)
+    def differentiating(expr: Any, mod: Any = None, mode: str = "higher_order") -> Any:
+        if mode == "higher_order":
+            return modern(*_prepared(expr, mod), mode)
+        if mod is not None and isinstance(expr, relay.GlobalVar):
+            expr = mod[expr]
+        if isinstance(expr, relay.Function) and expr._checked_type_ is None:
+            expr = transform.InferType()(tvm.IRModule.from_expr(expr))["main"]
+        return modern(expr, None, mode)
+
+    return differentiating
+
+
+def to_cps(modern: Function) -> Function:
+    @functools.wraps(modern)
+    def converting(func: Any, mod: Any = None) -> Any:
+        # The transform adds functions to the module, so that must stay the caller's own.
+        func, prepared = _prepared(func, mod)
+        if prepared is not mod:
+            mod.update(prepared)
+        return modern(func, mod)
+
+    return converting
+
+
+def fromtext(modern: Function) -> Function:
+    """Text that starts `v0.0.4`, or has no header: a module, or else one expression."""
+
+    @functools.wraps(modern)
+    def parsing(source: Any = None, source_name: Any = None, *, data: Any = None) -> Any:
+        text = data if source is None else source
+        if "#[version" not in text:
+            text = _OLD_HEADER.sub("", text)
+            if not _DEFINITION.search(text):
+                return relay.parse_expr(text)
+            text = '#[version = "0.0.5"]' + text
+        return modern(text, source_name or "from_string")
+
+    return parsing

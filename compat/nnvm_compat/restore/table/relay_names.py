@@ -1,0 +1,274 @@
+"""What Relay has moved, dropped or changed since TVM 0.6 and 0.7."""
+
+from nnvm_compat.restore.table.change import (
+    OWN,
+    Change,
+    adapted,
+    moved,
+    supplied,
+    takes_ctx,
+    under_run,
+)
+
+MOVED_MODULES = {
+    "tvm.relay.ir_pass": OWN + "ir_pass",
+    "tvm.relay.module": OWN + "relay_module",
+    "tvm.relay.feature": "tvm.relay.analysis.feature",
+    "tvm.relay.testing.config": OWN + "devices",
+    "tvm.relay.op.nn.util": "tvm.relay.op.nn.utils",
+    "tvm.relay.backend.compile_engine": "tvm.relay.backend.te_compiler",
+    "tvm.relay.backend.graph_runtime_codegen": "tvm.relay.backend.graph_executor_codegen",
+    "tvm.relay.backend.graph_runtime_factory": "tvm.relay.backend.executor_factory",
+    "tvm.relay.backend.profiler_vm": "tvm.runtime.profiler_vm",
+    "tvm.relay.backend.vmobj": OWN + "early.values",
+}
+
+_RELAY, _OP, _NN = "tvm.relay", "tvm.relay.op", "tvm.relay.op.nn"
+_ANALYSIS, _TRANSFORM, _TESTING = (f"{_RELAY}.{n}" for n in ("analysis", "transform", "testing"))
+_FACTORY, _INTERPRETER = "tvm.relay.backend.executor_factory", "tvm.relay.backend.interpreter"
+_EQUAL = "tvm.ir.structural_equal"
+
+# Each of these functions can be reached in several modules.
+_TENSOR_OPS = (_RELAY, _OP, f"{_OP}.transform")
+_REGISTRY = (_OP, f"{_OP}.op")
+
+_MODULES = (
+    supplied(_RELAY, "Module", "tvm.IRModule", "relay_module.Module"),
+    *(
+        under_run(
+            adapted("tvm.ir.module", f"IRModule.{name}", "InferType()", f"early.modules.{to}")
+        )
+        for name, to in {
+            "__setitem__": "setting",
+            "__getitem__": "getting",
+            "update": "updating",
+            "from_expr": "from_expr",
+        }.items()
+    ),
+    under_run(adapted("tvm.ir.transform", "Pass.__call__", "InferType()", "early.modules.running")),
+)
+
+_EXPRESSIONS = (
+    Change(_RELAY, "Kind", "tvm.relay.TypeKind"),
+    Change(f"{_RELAY}.ty", "Kind", "tvm.relay.TypeKind"),
+    Change(f"{_RELAY}.expr", "Function", "tvm.relay.Function"),
+    Change(_RELAY, "register_func", "tvm.register_func"),
+    Change(f"{_RELAY}.base", "NodeBase", "tvm.Object"),
+    *(Change(module, "Op", "tvm.ir.Op") for module in (_RELAY, *_REGISTRY)),
+    *(
+        supplied(f"{_RELAY}.function", f"Function.{name}", now, f"early.functions.{name}")
+        for name, now in {
+            "set_attribute": "with_attr(key, value)",
+            "get_attribute": "attrs[key]",
+            "set_params": "bind_params_by_name(function, params)",
+            "get_params": "attrs[key]",
+        }.items()
+    ),
+    under_run(
+        adapted("tvm.ir.function", "BaseFunc.with_attr", "str values", "early.functions.with_attr")
+    ),
+    *(
+        adapted(module, "fromtext", '#[version = "0.0.5"]', "early.passes.fromtext")
+        for module in (_RELAY, f"{_RELAY}.parser")
+    ),
+    supplied(
+        f"{_RELAY}.prelude", "Prelude.__getattr__", "mod.get_type(name)", "early.prelude.member"
+    ),
+    *(
+        supplied(f"{_RELAY}.prelude", f"Prelude.{name}", now, f"early.prelude.{name}")
+        for name, now in {
+            "get_var": "get_global_var(name, dtype)",
+            "get_var_static": "get_global_var_static(name, dtype, shape)",
+        }.items()
+    ),
+)
+
+_ANALYSES = (
+    *(supplied(home, "alpha_equal", _EQUAL, "ir_pass.alpha_equal") for home in (_RELAY, _ANALYSIS)),
+    supplied(_ANALYSIS, "graph_equal", f"{_EQUAL}(map_free_vars=True)", "ir_pass.graph_equal"),
+    Change(_ANALYSIS, "assert_alpha_equal", "tvm.ir.assert_structural_equal"),
+    supplied(
+        _ANALYSIS,
+        "assert_graph_equal",
+        "tvm.ir.assert_structural_equal(map_free_vars=True)",
+        "ir_pass.assert_graph_equal",
+    ),
+    Change(_ANALYSIS, "structural_hash", "tvm.ir.structural_hash"),
+    Change(_RELAY, "Feature", "tvm.relay.analysis.Feature"),
+)
+
+_PASSES = (
+    *(
+        change
+        for module in (_RELAY, _TRANSFORM)
+        for change in (
+            *moved(module, "tvm.transform", "PassInfo PassContext Pass ModulePass Sequential"),
+            *moved(module, "tvm.transform", "module_pass"),
+            supplied(
+                module, "build_config", "tvm.transform.PassContext", "early.passes.build_config",
+                replaces=True,
+            ),
+        )
+    ),
+    *moved(_RELAY, _TRANSFORM, "function_pass FunctionPass"),
+    supplied(_TRANSFORM, "PrintIR", "tvm.transform.PrintIR(header)", "early.passes.print_ir"),
+    supplied(
+        _TRANSFORM, "RewriteAnnotatedOps", "PlanDevices(config)", "early.passes.rewrite_annotated_ops"
+    ),
+    adapted("tvm.ir.transform", "PassContext.__init__", "config=", "early.passes.pass_context"),
+    adapted(_TRANSFORM, "gradient", "ToANormalForm()", "early.passes.gradient"),
+    adapted(_TRANSFORM, "to_cps", "ToANormalForm()", "early.passes.to_cps"),
+)  # fmt: skip
+
+_OPERATORS = (
+    *(
+        adapted(_NN, f"{kind}_pool{rank}d", "padding=", "early.operators.pool")
+        for kind in ("max", "avg")
+        for rank in (1, 2, 3)
+    ),
+    *(
+        adapted(_NN, f"{kind}_pool2d_grad", "ceil_mode=", "early.operators.pool_gradient")
+        for kind in ("max", "avg")
+    ),
+    under_run(adapted(_NN, "conv2d_transpose", "kernel_layout=", "early.operators.conv2d_transpose")),
+    adapted(_NN, "upsampling", "scale_h=, scale_w=", "early.operators.upsampling"),
+    Change(_NN, "batch_matmul", "tensor_a=", keywords={"x": "tensor_a", "y": "tensor_b"}),
+    Change(_NN, "sparse_dense", "dense_mat=", keywords={"data": "dense_mat", "weight": "sparse_mat"}),
+    Change(_NN, "contrib_conv2d_nchwc_int8", "tvm.relay.nn.contrib_conv2d_nchwc"),
+    *moved(f"{_OP}.contrib", "tvm.relay.nn", "adaptive_max_pool2d adaptive_avg_pool2d"),
+    Change(f"{_OP}.contrib", "ndarray_size", "tvm.relay.ndarray_size"),
+    supplied(f"{_OP}.image", "resize", "resize2d(method='linear')", "early.operators.resize"),
+    adapted(f"{_OP}.image", "resize3d", "method='linear'", "early.operators.resize3d"),
+    adapted(f"{_OP}.vision", "non_max_suppression", "indices=", "early.operators.non_max_suppression"),
+    Change(f"{_OP}.annotation", "on_device", "body=", keywords={"data": "body"}),
+    *(
+        Change(
+            module, "device_copy", "src_device=",
+            keywords={"src_dev": "src_device", "dst_dev": "dst_device"},
+        )
+        for module in (_RELAY, _OP)
+    ),
+    *(
+        change
+        for module in _TENSOR_OPS
+        for change in (
+            adapted(module, "take", "mode=", "early.operators.take"),
+            adapted(module, "strided_slice", "slice_mode=", "early.operators.strided_slice"),
+            supplied(module, "scatter", "scatter_elements(...)", "early.operators.scatter"),
+            supplied(
+                module, "scatter_add", "scatter_elements(reduction='add')",
+                "early.operators.scatter_add",
+            ),
+        )
+    ),
+    *(
+        adapted(f"{_RELAY}.qnn.op", name, "relay.const(scale)", "early.qnn.taking_numbers")
+        for name in "requantize quantize dequantize concatenate conv2d dense add mul".split()
+    ),
+)  # fmt: skip
+
+_REGISTRATION = (
+    Change(
+        f"{_OP}.op", "register_shape_func", "data_dependent=",
+        keywords={"data_dependant": "data_dependent"},
+    ),
+    *(
+        adapted("tvm.ir._ffi_api", name, "", "early.registration.storing")
+        for name in ("RegisterOpAttr", "OpSetAttr")
+    ),
+    *(
+        change
+        for module in _REGISTRY
+        for change in (
+            adapted(module, "register", "tvm.ir.register_op_attr(...)", "early.registration.register"),
+            adapted(
+                module, "register_schedule", "register_strategy(...)",
+                "early.registration.register_schedule",
+            ),
+            *moved(module, f"{_OP}.strategy", "schedule_injective schedule_concatenate"),
+        )
+    ),
+)  # fmt: skip
+
+_BUILDING = (
+    *(
+        change
+        for module in (_RELAY, f"{_RELAY}.build_module")
+        for change in (
+            adapted(module, "build", "relay.build(runtime=)", "early.building.relay_build"),
+            *takes_ctx(module, "create_executor"),
+        )
+    ),
+    Change(f"{_RELAY}.build_module", "BuildModule.get_json", "tvm.relay.build_module.BuildModule.get_graph_json"),
+    supplied(
+        _FACTORY, "ExecutorFactoryModule.__iter__", "get_graph_json(), get_lib(), get_params()",
+        "early.building.results", replaces=True,
+    ),
+    adapted(_FACTORY, "ExecutorFactoryModule.__getitem__", "", "early.building.indexing_results"),
+    Change(_FACTORY, "GraphExecutorFactoryModule.get_json", f"{_FACTORY}.GraphExecutorFactoryModule.get_graph_json"),
+    Change(_FACTORY, "GraphRuntimeFactoryModule", f"{_FACTORY}.GraphExecutorFactoryModule"),
+    Change(f"{_RELAY}.backend.te_compiler", "CompileEngine", f"{_RELAY}.backend.te_compiler.TECompiler"),
+    Change(
+        f"{_RELAY}.backend.graph_executor_codegen", "GraphRuntimeCodegen",
+        f"{_RELAY}.backend.graph_executor_codegen.GraphExecutorCodegen",
+    ),
+    *(
+        adapted("tvm.autotvm.task", name, "ops=[relay.op.get(name)]", "early.building.extracting_tasks")
+        for name in ("extract_from_program", "extract_from_multiple_program")
+    ),
+)  # fmt: skip
+
+_VALUES = (
+    *takes_ctx(_INTERPRETER, "Interpreter.__init__"),
+    supplied(_INTERPRETER, "TensorValue", "tvm.nd.array(...)", "early.values.Tensor"),
+    supplied(_INTERPRETER, "TupleValue", "tuple_object([...])", "early.values.TupleValue"),
+    supplied(f"{_RELAY}.backend.vm", "Tensor", "tvm.nd.array(...)", "early.values.Tensor"),
+    Change(f"{_RELAY}.backend.vm", "ADT", "tvm.runtime.container.ADT"),
+    *moved(f"{_RELAY}.backend.vm", "tvm.runtime.vm", "Executable VirtualMachine"),
+    supplied(_RELAY, "vmobj", "tvm.runtime.container", "early.values"),
+    adapted("tvm.runtime.vm", "VirtualMachine.__init__", "device=", "early.building.virtual_machine"),
+    supplied(
+        "tvm.runtime.vm", "VirtualMachine.init", "VirtualMachine(executable, device)",
+        "early.building.init_virtual_machine",
+    ),
+    supplied("tvm.runtime.container", "ADT.fields", "list(value)", "early.values.tuple_fields"),
+    # Code that asks whether an array has `data` would take another path.
+    under_run(supplied("tvm.runtime.ndarray", "NDArray.data", "", "early.values.tensor_data")),
+)  # fmt: skip
+
+_TEST_HELPERS = (
+    supplied(_TESTING, "ctx_list", "tvm.testing.enabled_targets", "devices.ctx_list"),
+    *moved(
+        _TESTING,
+        _RELAY,
+        """transform Function GlobalVar ScopeBuilder Tuple TupleGetItem create_executor TensorType
+        TupleType""",
+    ),
+    *(
+        supplied(module, "add_nat_definitions", "", "early.prelude.add_nat_definitions")
+        for module in (_TESTING, f"{_TESTING}.nat")
+    ),
+    adapted(_TESTING, "check_grad", "eps=", "early.testing.check_grad"),
+    *(
+        adapted(f"{_TESTING}.{model}", name, "dtype=", f"early.testing.{adapter}")
+        for model, name, adapter in (
+            ("resnet", "resnet", "resnet"),
+            ("resnet", "get_net", "resnet_by_depth"),
+            ("resnet", "get_workload", "resnet_by_depth"),
+            ("dcgan", "get_net", "dcgan_net"),
+            ("dcgan", "get_workload", "dcgan_workload"),
+        )
+    ),
+)
+
+CHANGES = (
+    *_MODULES,
+    *_EXPRESSIONS,
+    *_ANALYSES,
+    *_PASSES,
+    *_OPERATORS,
+    *_REGISTRATION,
+    *_BUILDING,
+    *_VALUES,
+    *_TEST_HELPERS,
+)
