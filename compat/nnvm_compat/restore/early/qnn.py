@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import math
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,13 @@ def _as_expressions(name: str, value: Any) -> Any:
     elif name.endswith(("scale", "zero_point")) and isinstance(value, int | float | np.number):
         return relay.const(value, "float32" if name.endswith("scale") else "int32")
     return value
+
+
+def with_math(numpy: ModuleType) -> ModuleType:
+    """NumPy as `relay.quantize` sees it. It still reads `np.math`, which NumPy 2 dropped."""
+    view = ModuleType(numpy.__name__)
+    vars(view).update(math=math, __getattr__=functools.partial(getattr, numpy))
+    return view
 
 
 def taking_numbers(modern: Function) -> Function:

@@ -167,6 +167,8 @@ _OPERATORS = (
     ),
 )  # fmt: skip
 
+_QUANTIZING = (adapted(f"{_RELAY}.quantize._calibrate", "np", "", "early.qnn.with_math"),)
+
 _REGISTRATION = (
     Change(
         f"{_OP}.op", "register_shape_func", "data_dependent=",
@@ -267,6 +269,7 @@ CHANGES = (
     *_ANALYSES,
     *_PASSES,
     *_OPERATORS,
+    *_QUANTIZING,
     *_REGISTRATION,
     *_BUILDING,
     *_VALUES,

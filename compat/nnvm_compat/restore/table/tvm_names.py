@@ -144,6 +144,9 @@ CHANGES = (
     Change("tvm.rpc.server", "Server.__init__", "", keywords={"use_popen": None}),
     Change("tvm.rpc.client", "RPCSession.context", "tvm.rpc.RPCSession.device"),
     Change("tvm.rpc.client", "RPCSession.gpu", "tvm.rpc.RPCSession.cuda"),
+    # VTA
+    *(adapted(module, "ext_dev", "", "devices.cpu_for_vta") for module in ("tvm", _NDARRAY)),
+    adapted("tvm.rpc.client", "RPCSession.ext_dev", "", "devices.cpu_for_vta"),
     # AutoTVM
     *(
         supplied(

@@ -1,0 +1,1 @@
+"""A functional model of VTA: its configuration and blocked layout, computed on the CPU."""
