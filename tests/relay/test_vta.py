@@ -187,8 +187,8 @@ def test_quantize_pack_export_and_run_as_on_the_simulator(tmp_path):
             assert tvm.transform.PassContext.current().opt_level == 3
             graph, lib, params = relay.build(packed, env.target, env.target_host)
         lib.save(str(tmp_path / "lib.o"))
-        loaded = tvm.module.load(tmp_path / "lib.o")
-        module = graph_runtime.create(graph, loaded, remote.ext_dev(0))
+        remote.upload(str(tmp_path / "lib.o"))
+        module = graph_runtime.create(graph, remote.load_module("lib.o"), remote.ext_dev(0))
         outputs.extend(results(module, data=noise(1, 3, 8, 8), **params))
 
     on_simulator(deploy)

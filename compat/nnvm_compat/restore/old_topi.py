@@ -24,6 +24,20 @@ def conv2d(modern: Function) -> Function:
     return convolving
 
 
+def alter_layout(modern: Function) -> Function:
+    """The last argument was the module to build with, `relay`, and is now the result's type."""
+
+    @functools.wraps(modern)
+    def altering(attrs: Any, inputs: Any, tinfos: Any, out_type: Any) -> Any:
+        if out_type is tvm.relay:
+            like = [tvm.relay.var("", shape=info.shape, dtype=info.dtype) for info in tinfos]
+            call = tvm.relay.Call(tvm.relay.op.get("nn.conv2d"), like, attrs)
+            out_type = tvm.relay.transform.InferTypeLocal(call)
+        return modern(attrs, inputs, tinfos, out_type)
+
+    return altering
+
+
 def pool(data: Any, kernel: Any, stride: Any, *args: Any, **kwargs: Any) -> Any:
     return tvm.topi.nn.pool2d(data, kernel, stride, (1, 1), *args, **kwargs)
 

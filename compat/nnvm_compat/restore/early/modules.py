@@ -140,9 +140,10 @@ def running(run: Function) -> Function:
         if not early or self.info.name == "InferType" or not _relay_functions(mod):
             return run(self, mod)
         if any(map(_lacks_types, _relay_functions(mod))):
-            mod = typed_if_possible(mod)
+            _infer_in_place(mod)
         result = run(_with_inference_between(self), mod)
-        finished = _leaves_types(self) or isinstance(self, tvm.transform.Sequential)
-        return result if finished else typed_if_possible(result)
+        if not (_leaves_types(self) or isinstance(self, tvm.transform.Sequential)):
+            _infer_in_place(result)
+        return result
 
     return __call__

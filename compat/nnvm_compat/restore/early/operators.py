@@ -17,14 +17,36 @@ from nnvm_compat.restore.early.calls import (
 from nnvm_compat.restore.early.modules import without_reports
 
 _POOL_ORDER = "data pool_size strides padding layout ceil_mode count_include_pad"
+_FAR = 2**31 - 1
 _METHODS = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 _RESIZE_ORDER = "data size layout method coordinate_transformation_mode out_dtype"
 _SUPPRESSION_ORDER = """data valid_count max_output_size iou_threshold force_suppress top_k
     coord_start score_index id_index return_indices invalid_to_bottom"""
 
 take = old_order("data indices axis mode", "mode", is_text)
-strided_slice = old_order("data begin end strides slice_mode", "slice_mode", is_text)
 pool_gradient = old_order(f"out_grad {_POOL_ORDER}", "ceil_mode", lambda value: not is_text(value))
+
+
+def strided_slice(modern: Function) -> Function:
+    """`slice_mode` was the fifth argument, and a bound could be None, as in a Python slice."""
+
+    @functools.wraps(modern)
+    def slicing(*args: Any, **kwargs: Any) -> Any:
+        axes = "" if len(args) == 5 and is_text(args[4]) else "axes"
+        given = by_name(f"data begin end strides {axes} slice_mode", args, kwargs)
+        steps = given.get("strides") or ()
+        if expects_old_behaviour() and isinstance(steps, list | tuple):
+            # Today's layout pass fails on None.
+            backwards = {axis for axis, step in enumerate(steps) if step is not None and step < 0}
+            for name, ahead, back in (("begin", 0, -1), ("end", _FAR, -_FAR)):
+                if isinstance(given.get(name), list | tuple):
+                    given[name] = [
+                        (back if axis in backwards else ahead) if bound is None else bound
+                        for axis, bound in enumerate(given[name])
+                    ]
+        return modern(**given)
+
+    return slicing
 
 
 def _has_zero(sizes: Any) -> bool:

@@ -9,7 +9,7 @@ from tvm import relay
 from tvm.relay import transform
 from tvm.relay.analysis.feature import Feature
 
-from nnvm_compat.restore.early.calls import Function, by_name
+from nnvm_compat.restore.early.calls import Function, by_name, expects_old_behaviour
 from nnvm_compat.restore.early.modules import typed_if_possible
 
 _CONTEXT_ORDER = "opt_level fallback_device required_pass disabled_pass trace"
@@ -67,29 +67,90 @@ def build_config(*args: Any, **kwargs: Any) -> Any:
     return tvm.transform.PassContext(**options)
 
 
+def pass_text(relay_pass: Any, show_meta_data: bool = True, annotate: Any = None) -> str:
+    return repr(relay_pass)
+
+
 def print_ir(show_meta_data: bool = True) -> Any:
     return tvm.transform.PrintIR("", show_meta_data)
 
 
+class _DeviceCopies(relay.ExprMutator):  # type: ignore[misc]
+    def __init__(self, function: Any, fallback: int) -> None:
+        super().__init__()
+        self._fallback = fallback
+        self._annotated: dict[Any, int] = {}
+        relay.analysis.post_order_visit(function, self._note)
+
+    def _note(self, expr: Any) -> None:
+        if self._is_annotation(expr):
+            self._annotated[expr.args[0]] = int(expr.attrs.virtual_device.device_type)
+
+    @staticmethod
+    def _is_annotation(expr: Any) -> bool:
+        return isinstance(expr, relay.Call) and expr.op == relay.op.get("on_device")
+
+    def _device_of(self, expr: Any) -> int | None:
+        """None for an input, which is put wherever it is needed."""
+        while expr not in self._annotated:
+            if self._is_annotation(expr):
+                expr = expr.args[0]
+            elif isinstance(expr, relay.TupleGetItem):
+                expr = expr.tuple_value
+            else:
+                return self._fallback if isinstance(expr, relay.Call) else None
+        return self._annotated[expr]
+
+    def _on(self, device: int | None, expr: Any) -> Any:
+        source = self._device_of(expr)
+        if isinstance(expr, relay.Tuple):
+            return relay.Tuple([self._on(device, field) for field in expr.fields])
+        if source in (None, device):
+            return self.visit(expr)
+        return relay.device_copy(self.visit(expr), tvm.device(source), tvm.device(device))
+
+    def visit_call(self, call: Any) -> Any:
+        if self._is_annotation(call):
+            return self.visit(call.args[0])
+        args = [self._on(self._device_of(call), arg) for arg in call.args]
+        return relay.Call(self.visit(call.op), args, call.attrs, call.type_args)
+
+
 def rewrite_annotated_ops(fallback_device: Any) -> Any:
-    """Turn `on_device` annotations into copies between devices, with today's device planner."""
+    """Replace `on_device` annotations with a copy wherever a value changes device."""
+    fallback = _device(fallback_device).device_type
+    return transform.function_pass(
+        lambda function, module, context: _DeviceCopies(function, fallback).visit(function),
+        opt_level=1,
+        name="RewriteAnnotatedOps",
+    )
 
-    def plan(module: Any, context: Any) -> Any:
-        kinds = {_device(fallback_device).device_type, tvm.cpu().device_type}
 
-        def note_device(expr: Any) -> None:
-            if isinstance(expr, relay.Call) and expr.op == relay.op.get("on_device"):
-                kinds.add(expr.attrs.virtual_device.device_type)
+def _references_matter(module: Any) -> bool:
+    """Whether a reference is read, or can be by a function's caller."""
+    return Feature.fRefRead in relay.analysis.detect_feature(module) or any(
+        "ref(" in str(function.checked_type).lower() for _, function in module.functions.items()
+    )
 
-        for _, function in module.functions.items():
-            relay.analysis.post_order_visit(function, note_device)
-        names = [tvm.runtime.Device.MASK2STR[kind] for kind in sorted(kinds)]
-        targets = [tvm.target.Target("llvm" if n == "cpu" else n, host="llvm") for n in names]
-        with tvm.transform.PassContext(fallback_device=fallback_device) as planning:
-            config = tvm.target.make_compilation_config(planning, targets)
-        return transform.PlanDevices(config)(transform.InferType()(module))
 
-    return tvm.transform.module_pass(plan, opt_level=1, name="RewriteAnnotatedOps")
+def dead_code_elimination(modern: Function) -> Function:
+    """It dropped writes to references, which clears up after `gradient` and `PartialEvaluate`.
+
+    Unlike the original, this keeps them where that could change a result.
+    """
+
+    @functools.wraps(modern)
+    def making(*args: Any, **kwargs: Any) -> Any:
+        if not expects_old_behaviour() or len(args) > 1 or "ignore_impurity" in kwargs:
+            return modern(*args, **kwargs)
+
+        def eliminate(module: Any, context: Any) -> Any:
+            module = transform.InferType()(module)
+            return modern(*args, **kwargs, ignore_impurity=not _references_matter(module))(module)
+
+        return tvm.transform.module_pass(eliminate, opt_level=1, name="DeadCodeElimination")
+
+    return making
 
 
 def _without_sharing(module: Any) -> Any:

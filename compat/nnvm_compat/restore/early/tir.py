@@ -79,7 +79,7 @@ def _operator(name: str) -> str:
     """Intrinsics were plain names, and are now registered operators."""
     name = name if name.startswith("tir.") else f"tir.{name}"
     if name not in map(str, tvm.ir.Op.list_op_names()):
-        tvm.ir.register_op_attr(name, "TCallEffectKind", int(tir.CallEffectKind.Pure))
+        tvm.ir.register_op_attr(name, "TCallEffectKind", tir.CallEffectKind.Pure)
     return name
 
 

@@ -51,6 +51,7 @@ _MODULES = (
 _EXPRESSIONS = (
     Change(_RELAY, "Kind", "tvm.relay.TypeKind"),
     Change(f"{_RELAY}.ty", "Kind", "tvm.relay.TypeKind"),
+    Change("tvm.ir.type", "TypeKind.Shape", "tvm.ir.TypeKind.ShapeVar"),
     Change(f"{_RELAY}.expr", "Function", "tvm.relay.Function"),
     Change(_RELAY, "register_func", "tvm.register_func"),
     Change(f"{_RELAY}.base", "NodeBase", "tvm.Object"),
@@ -116,6 +117,13 @@ _PASSES = (
         _TRANSFORM, "RewriteAnnotatedOps", "PlanDevices(config)", "early.passes.rewrite_annotated_ops"
     ),
     adapted("tvm.ir.transform", "PassContext.__init__", "config=", "early.passes.pass_context"),
+    supplied("tvm.ir.transform", "Pass.astext", "repr(relay_pass)", "early.passes.pass_text"),
+    under_run(
+        adapted(
+            _TRANSFORM, "DeadCodeElimination", "ignore_impurity=True",
+            "early.passes.dead_code_elimination",
+        )
+    ),
     adapted(_TRANSFORM, "gradient", "ToANormalForm()", "early.passes.gradient"),
     adapted(_TRANSFORM, "to_cps", "ToANormalForm()", "early.passes.to_cps"),
 )  # fmt: skip

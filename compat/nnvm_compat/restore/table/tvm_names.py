@@ -159,6 +159,7 @@ CHANGES = (
     ),
     # TOPI
     adapted("tvm.topi.nn", "conv2d", "data_layout=", "old_topi.conv2d"),
+    adapted("tvm.topi.nn", "conv2d_alter_layout", "out_type", "old_topi.alter_layout"),
     supplied("tvm.topi.nn", "pool", "tvm.topi.nn.pool2d", "old_topi.pool"),
     supplied(
         "tvm.topi.testing",
