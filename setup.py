@@ -18,10 +18,10 @@ FRAMEWORKS = {
     "tensorflow": TENSORFLOW,
     "keras": [*TENSORFLOW, "keras>=3"],
     "mxnet": ["mxnet==1.9.1", "numpy<2"],
-    "onnx": ["onnx"],
+    "onnx": ["onnx>=1.14"],
     "coreml": ["coremltools", "pillow"],
     "darknet": ["cffi", "opencv-python-headless"],
-    "caffe2": ["protobuf"],
+    "caffe2": ["protobuf>=4.22"],
 }
 TEST = ["pytest", "pytest-xdist", "hypothesis"]
 

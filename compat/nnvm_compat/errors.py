@@ -4,7 +4,7 @@ import sys
 
 Origin = tuple[str, int]
 
-_OWN_PACKAGES = ("nnvm_compat", "nnvm")
+_OWN_PACKAGES = ("nnvm_compat", "nnvm", "contextlib")
 
 
 class NNVMError(Exception):
@@ -33,6 +33,9 @@ def caller_origin() -> Origin | None:
     return frame.f_code.co_filename, frame.f_lineno
 
 
+ORIGIN_PREFIX = "\n  made at "
+
+
 def describe_origin(origin: Origin | None) -> str:
     """A line to append to a message, or nothing where the origin is unknown."""
     if origin is None:
@@ -41,7 +44,7 @@ def describe_origin(origin: Origin | None) -> str:
 
     path, line = origin
     text = linecache.getline(path, line).strip()
-    return f"\n  made at {path}:{line}" + (f": {text}" if text else "")
+    return f"{ORIGIN_PREFIX}{path}:{line}" + (f": {text}" if text else "")
 
 
 def suggestion(word: str, candidates: list[str]) -> str:

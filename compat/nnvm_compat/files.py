@@ -1,5 +1,6 @@
 """Reading and writing users' files, so that an error names its file and nothing is half written."""
 
+import codecs
 import contextlib
 import os
 import secrets
@@ -26,6 +27,12 @@ def naming(path: PathLike) -> Iterator[None]:
 def read_bytes(path: PathLike) -> bytes:
     with naming(path):
         return Path(path).read_bytes()
+
+
+def refuse_pointer(content: str | bytes | bytearray | memoryview) -> None:
+    start = content[:64].encode(errors="replace") if isinstance(content, str) else content[:64]
+    if bytes(start).removeprefix(codecs.BOM_UTF8).startswith(b"version https://git-lfs"):
+        raise NNVMError("this is a Git LFS pointer, not the file itself; run `git lfs pull`")
 
 
 def refuse_overwriting(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:

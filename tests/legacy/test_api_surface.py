@@ -17,12 +17,11 @@ from support import ROOT, execute
 API = json.loads((ROOT / "tests/legacy/conformance/api.json").read_text())
 # A finaliser of a C handle, and a private step of the old converter.
 INTERNAL = {"Graph.__del__", "AttrDict.__del__", "broadcast_to"}
-ABSENT = [f"nnvm.frontend.{n}" for n in ("caffe2", "coreml", "darknet", "onnx", "tensorflow")]
 MEMBERS = [
     (module, name, signature)
     for module, members in API["modules"].items()
     for name, signature in members.items()
-    if name not in INTERNAL and module not in ABSENT
+    if name not in INTERNAL
 ]
 
 
@@ -55,14 +54,9 @@ def test_operator(name):
             assert fields[key].default == pytest.approx(fields[key].parse(default[1]))
 
 
-@pytest.mark.parametrize("module", ABSENT)
-def test_an_importer_that_this_version_lacks_says_so(module):
-    with pytest.raises(
-        AttributeError, match=r"only from_keras and from_mxnet.*tvm\.relay\.frontend"
-    ):
-        getattr(nnvm.frontend, *API["modules"][module])
-
-
-def test_operator_page_is_current():
-    page = execute([sys.executable, ROOT / "docs/make_operators.py"]).stdout
-    assert page == (ROOT / "docs/operators.md").read_text()
+@pytest.mark.parametrize(
+    "script, page", [("make_operators", "operators"), ("make_importers", "importer-operators")]
+)
+def test_a_generated_page_is_current(script, page):
+    printed = execute([sys.executable, ROOT / f"docs/{script}.py"]).stdout
+    assert printed == (ROOT / f"docs/{page}.md").read_text()

@@ -1,11 +1,14 @@
 """A mistake names its node, its operator, what was expected and the line that made it."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import nnvm
 import nnvm.symbol as sym
 from nnvm.compiler import build, graph_util
+from nnvm_compat.frontends import caffe2
 from support import noise
 
 
@@ -168,3 +171,13 @@ def test_a_misspelt_attribute_or_operator_gets_a_suggestion():
         sym.dense(sym.Variable("x"), unit=3)
     with pytest.raises(AttributeError, match="did you mean 'max_pool2d'"):
         sym.maxpool2d(np.ones(1))
+
+
+@pytest.mark.parametrize("framework", ["onnx", "tensorflow", "coreml", "caffe2"])
+def test_a_missing_framework_names_its_extra(framework, monkeypatch):
+    for module in ("onnx", "tensorflow", "coremltools", "google.protobuf"):
+        monkeypatch.setitem(sys.modules, module, None)
+    caffe2.net_def_class.cache_clear()
+    importer = getattr(nnvm.frontend, f"from_{framework}")
+    with pytest.raises(ImportError, match=rf"pip install '\.\[{framework}\]'"):
+        importer(*[b""] * (2 if framework == "caffe2" else 1))

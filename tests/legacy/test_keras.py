@@ -58,8 +58,14 @@ def test_convolutions(keras):
         L.Conv2DTranspose(2, 3, strides=2, padding="same", output_padding=1),
         L.Conv2DTranspose(2, 3, strides=2, padding="same", output_padding=0),
         L.Conv2DTranspose(2, 3, strides=2, output_padding=1),
-        L.Conv2DTranspose(2, 2, dilation_rate=2, padding="same"),
     ])  # fmt: skip
+
+
+def test_a_dilated_transposed_convolution():
+    # Keras 3 can run this one only on CPUs for which TensorFlow switches oneDNN on.
+    keras = pytest.importorskip("tf_keras")
+    layer = keras.layers.Conv2DTranspose(2, 2, dilation_rate=2, padding="same")
+    side_by_side(keras, (8, 9, 4), [layer])
 
 
 def test_pooling_and_shapes(keras):

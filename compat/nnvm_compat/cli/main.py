@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from nnvm_compat import NNVMError, __version__, cli
+from nnvm_compat.errors import ORIGIN_PREFIX
 
 ERROR_STATUS = 2
 INTERRUPTED_STATUS = 130  # click's own is 1, which `diff` and `check` use for a finding
@@ -39,7 +40,7 @@ class _Commands(click.Group):
 
 def _one_line(message: str) -> str:
     # The line that made a node is the command's own, and names may hold terminal codes.
-    text = message.partition("\n  made at ")[0].replace("\n", " ")
+    text = message.partition(ORIGIN_PREFIX)[0].replace("\n", " ")
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 

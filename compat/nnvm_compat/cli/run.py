@@ -1,12 +1,13 @@
 """`nnvm-compat run`."""
 
+import importlib.util
 import os
 import sys
 
 import click
 
 from nnvm_compat.eras import ERA_VARIABLE, ERAS
-from nnvm_compat.restore.hook import DISABLE_VARIABLE, RUN_VARIABLE
+from nnvm_compat.restore.hook import DISABLE_VARIABLE, RUN_VARIABLE, TENSORFLOW_VARIABLE
 from nnvm_compat.toolchain import np
 
 _WIDE_X86 = ("AVX2", "FMA3", "AVX512", "X86_V3", "X86_V4")
@@ -25,6 +26,12 @@ def _approximating_features() -> list[str]:
     type=click.Choice([str(era) for era in ERAS]),
     help="The operator set: 2016, or 2019 (NNVM 0.4 to 0.6, the default).",
 )
+@click.option(
+    "--tensorflow",
+    type=click.Choice(["1", "2"]),
+    default="1",
+    help="1 (the default) restores TensorFlow 1 and Keras 2; 2 leaves both as they are installed.",
+)
 @click.argument(
     "arguments",
     nargs=-1,
@@ -32,13 +39,16 @@ def _approximating_features() -> list[str]:
     type=click.UNPROCESSED,
     metavar="(SCRIPT | -m MODULE) [ARGS]...",
 )
-def run(era: str | None, arguments: tuple[str, ...]) -> None:
+def run(era: str | None, tensorflow: str, arguments: tuple[str, ...]) -> None:
     """Run a script or a module as `python` does, with old behaviour restored too."""
     environment = {key: value for key, value in os.environ.items() if key != DISABLE_VARIABLE}
     environment[RUN_VARIABLE] = "1"
     environment.setdefault("TOPHUB_LOCATION", "NONE")  # or relay.build would download tuning logs
     if "NPY_ENABLE_CPU_FEATURES" not in environment and (features := _approximating_features()):
         environment.setdefault("NPY_DISABLE_CPU_FEATURES", " ".join(features))
+    environment[TENSORFLOW_VARIABLE] = tensorflow
+    if tensorflow == "1" and importlib.util.find_spec("tf_keras"):
+        environment["TF_USE_LEGACY_KERAS"] = "1"
     if era:
         environment[ERA_VARIABLE] = era
     # Becoming Python itself is the only way to match it in arguments, signals and exit status.

@@ -5,7 +5,7 @@ from typing import Any
 
 from nnvm_compat.errors import NNVMError, describe_origin
 from nnvm_compat.ir import dtypes, shapes
-from nnvm_compat.ir.graph import Graph
+from nnvm_compat.ir.graph import INPUT_NUMBER, Graph
 from nnvm_compat.ir.node import Entry, Node
 from nnvm_compat.ir.shapes import Shape, is_complete
 from nnvm_compat.passes import inputs
@@ -51,6 +51,12 @@ class Arguments:
             if value is not None and not isinstance(value, Mapping):
                 raise TypeError(f"{label} must be a dict by input name, not {type(value).__name__}")
         self._variables = {node.name: node for node in graph.index.variables}
+        self.numbered = {
+            f"input_{node.attrs[INPUT_NUMBER]}": name
+            for name, node in self._variables.items()
+            if INPUT_NUMBER in node.attrs
+        }
+        shape, dtype, params = map(self._by_own_names, (shape, dtype, params))
         given = {key: shapes.from_user(value, repr(key)) for key, value in (shape or {}).items()}
         self._strays = {
             "shape": [key for key in given if key not in self._variables],
@@ -72,6 +78,14 @@ class Arguments:
             for n in self._variables.values()
         }
         self.inits = {k: v for k, v in inits.items() if v is not None and k not in self.params}
+
+    def _by_own_names(self, given: Any) -> Any:
+        if not self.numbered or not isinstance(given, Mapping):
+            return given
+        return {
+            key if key in self._variables else self.numbered.get(key, key): value
+            for key, value in given.items()
+        }
 
     def _add_param(self, name: str, value: Any, common_dtype: Any) -> None:
         wanted = None if common_dtype is None else dtypes.name_of(common_dtype)

@@ -10,7 +10,7 @@ from nnvm_compat.compiler.config import BuildConfig
 from nnvm_compat.compiler.kernel_cache import KERNELS
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir import dtypes
-from nnvm_compat.ir.graph import Graph
+from nnvm_compat.ir.graph import NUMBERED_INPUTS, Graph
 from nnvm_compat.ir.node import Entry
 from nnvm_compat.lowering.registrations import registered
 from nnvm_compat.passes import inputs
@@ -53,7 +53,17 @@ def build(
         alter_layouts=alter and registered("alter_op_layout", "conv2d") is None,
     )
     built = backend.compile_graph(graph, resolved, options, values)
-    return built._replace(params=built.params | first_values)
+    deploy = _with_input_numbers(built.graph, arguments.numbered)
+    return Built(deploy, built.library, built.params | first_values)
+
+
+def _with_input_numbers(deploy: Graph, names: Mapping[str, str]) -> Graph:
+    """A list of integers is the one kind of extra attribute that every runtime skips."""
+    if not names:
+        return deploy
+    ids = {node.name: deploy.index.node_ids[node] for node in deploy.index.variables}
+    numbered = [ids.get(names.get(f"input_{n}", ""), -1) for n in range(len(names))]
+    return deploy.updated(**{NUMBERED_INPUTS: ("list_int", numbered)})
 
 
 def prepare(

@@ -1,5 +1,6 @@
 """What the importers share."""
 
+import importlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -32,3 +33,18 @@ class Constants:
         name = f"_param_{len(self.params) + 1}"
         self.params[name] = tvm.nd.array(np.array(value, "float32"))
         return Variable(name, shape=self.params[name].shape)
+
+
+class MissingFrameworkError(NNVMError, ModuleNotFoundError):
+    pass
+
+
+def require_framework(module: str, extra: str) -> Any:
+    """Import a framework, or name the extra that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingFrameworkError(
+            f"this importer needs {module.partition('.')[0]} ({error}). Install nnvm-compat with "
+            f"its extra: pip install '.[{extra}]'"
+        ) from None

@@ -11,6 +11,9 @@ from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir.node import Entry, Node, walk
 
 KERNEL = "tvm_op"  # the only operator in a built graph
+# On an ONNX model's inputs, which NNVM called input_0, input_1, ... until May 2018.
+INPUT_NUMBER = "__input_number__"
+NUMBERED_INPUTS = "numbered_inputs"  # in a built graph: the node id for each number, or -1
 OPAQUE = "opaque"  # the type of an attribute that has no JSON form
 
 

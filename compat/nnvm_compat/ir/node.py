@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from nnvm_compat.errors import NNVMError, Origin, describe_origin
+from nnvm_compat.errors import ORIGIN_PREFIX, NNVMError, Origin, describe_origin
 
 VARIABLE = "null"  # the operator name of a variable, as JSON spells it
 
@@ -78,7 +78,8 @@ class Node:
 
 def node_error(name: str, op_name: str, origin: Origin | None, problem: object) -> NNVMError:
     subject = f"input {name!r}" if op_name == VARIABLE else f"node {name!r} ({op_name})"
-    return NNVMError(f"{subject}: {problem}{describe_origin(origin)}")
+    place = "" if ORIGIN_PREFIX in str(problem) else describe_origin(origin)
+    return NNVMError(f"{subject}: {problem}{place}")
 
 
 def predecessors(node: Node) -> Iterator[Node]:

@@ -171,7 +171,7 @@ class Clip(Unary, name="clip"):
 class Cast(Unary, name="cast"):
     """Convert to another element type."""
 
-    dtype: str = attr(choices=NUMBER_TYPES)
+    dtype: str = attr(choices=(*NUMBER_TYPES, "bool"))
     in_place = ()
 
     def fill_types(self, ins: Types, outs: Types) -> None:

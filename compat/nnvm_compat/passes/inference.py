@@ -6,13 +6,15 @@ from typing import Any, TypeVar
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir import attr_text, dtypes, shapes
 from nnvm_compat.ir.graph import Graph
-from nnvm_compat.ir.node import Node
+from nnvm_compat.ir.node import Entry, Node, predecessors, walk
 from nnvm_compat.ir.shapes import Shape, is_complete
 from nnvm_compat.lowering.shapes import output_shapes
 from nnvm_compat.ops import OPERATORS, Op
 from nnvm_compat.ops.slots import Shapes, Slots, Types
 
 T = TypeVar("T")
+
+FIXED_SHAPE = "__fixed_shape__"  # on an input: the extents that an importer relied on
 
 
 def infer_shape(graph: Graph) -> Graph:
@@ -25,13 +27,26 @@ def infer_shape(graph: Graph) -> Graph:
                 declared = _parse(attr_text.parse_ints, text, "a shape")
                 table[eid] = shapes.merge(table[eid], declared) or declared
             shapes.check_extents(table[eid])
+            if FIXED_SHAPE in node.attrs:
+                table[eid] = _as_imported(table[eid], node.attrs[FIXED_SHAPE])
         except NNVMError as error:
             raise node.error(error) from None
-    unknown = _sweep(graph, table, Shapes, _shape_step, is_complete)
+    unknown = _sweep(graph, table, Shapes, shape_step, is_complete)
     return _finished(graph, "shape", "list_shape", [list(shape) for shape in table], unknown)
 
 
-def _shape_step(op: Op, ins: Shapes, outs: Shapes) -> None:
+def _as_imported(shape: Shape, text: str) -> Shape:
+    fixed = _parse(attr_text.parse_ints, text, "a shape")
+    merged = shapes.merge(shape, fixed)
+    if merged is None:
+        raise NNVMError(
+            f"expected the shape that the model was imported for, {fixed} (0 is any), got {shape}. "
+            "Import it again, passing this shape in `shape=`"
+        )
+    return merged
+
+
+def shape_step(op: Op, ins: Shapes, outs: Shapes) -> None:
     op.fill_shapes(ins, outs)
     known: list[Shape] = op.shape_inputs(list(ins))
     usable = is_complete if not op.partial_from_relay else bool
@@ -59,7 +74,7 @@ def infer_type(graph: Graph) -> Graph:
             raise node.error(error) from None
         if OPERATORS.era == 2016:
             table[eid] = table[eid] or "float32"
-    unknown = _sweep(graph, table, Types, lambda op, ins, outs: op.fill_types(ins, outs), bool)
+    unknown = _sweep(graph, table, Types, _type_step, bool)
     return _finished(graph, "dtype", "list_int", list(map(dtypes.to_code, table)), unknown)
 
 
@@ -142,6 +157,49 @@ def _sweep(
     # A node whose neighbours filled in all of its entries has not been checked yet.
     visit([item for item in pending if all(map(is_known, item[1]))])
     return len(table) - sum(map(is_known, table))
+
+
+class Forward:
+    """Inference for a graph that is still growing. Each node is visited once, when it is needed."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[Node, list[Any]] = {}
+        self._types: dict[Node, list[Any]] = {}
+
+    def declare(self, variable: Node, shape: Shape, dtype: str) -> None:
+        self._shapes[variable], self._types[variable] = [shape], [dtype]
+
+    def shape(self, entry: Entry) -> Shape:
+        return tuple(self._infer(entry, self._shapes, Shapes, (), shape_step))
+
+    def dtype(self, entry: Entry) -> str | None:
+        dtype: str | None = self._infer(entry, self._types, Types, None, _type_step)
+        return dtype
+
+    @staticmethod
+    def _infer(
+        entry: Entry,
+        known: dict[Node, list[Any]],
+        slots: type[Slots[Any]],
+        unknown: Any,
+        step: Callable[[Op, Any, Any], None],
+    ) -> Any:
+        roots = [] if entry.node in known else [entry]
+        for node in walk(roots, lambda n: (p for p in predecessors(n) if p not in known)):
+            ins = [known[source][output] for source, output, _ in node.inputs]
+            outs = [unknown] * node.num_outputs
+            if not node.is_variable:
+                try:
+                    inputs = slots(ins, range(len(ins)), _input_labels(node))
+                    step(node.op, inputs, slots(outs, range(len(outs)), node.op.outputs()))
+                except NNVMError as error:
+                    raise node.error(error) from None
+            known[node] = outs
+        return known[entry.node][entry.output]
+
+
+def _type_step(op: Op, ins: Types, outs: Types) -> None:
+    op.fill_types(ins, outs)
 
 
 def _input_labels(node: Node) -> list[str]:

@@ -26,6 +26,17 @@ class _Kernel:
 
 
 def for_executor(source: Any) -> str:
+    return to_text(read(source))
+
+
+def old_input_names(graph: ir.Graph) -> dict[str, str]:
+    """`input_0`, `input_1`, ... for an ONNX model's inputs, unless others have those names."""
+    nodes, numbered = graph.index.nodes, graph.get(ir.NUMBERED_INPUTS, [])
+    names = {f"input_{n}": nodes[i].name for n, i in enumerate(numbered) if 0 <= i < len(nodes)}
+    return names | {node.name: node.name for node in graph.index.variables if node.name in names}
+
+
+def read(source: Any) -> ir.Graph:
     """`source` is a Graph, or JSON as text or bytes."""
     if isinstance(source, ir.Graph):
         source = json_writer.to_json(source)
@@ -45,6 +56,10 @@ def for_executor(source: Any) -> str:
         if key not in graph.attrs:
             raise NNVMError(f"the graph must be built first: it has no {key!r} attribute")
         graph.entry_values(key)
+    return graph
+
+
+def to_text(graph: ir.Graph) -> str:
     for node in graph.index.variables:
         node.attrs = {}  # the executor would read them as a kernel's
     # Until mid-2018 inputs had storage -1, and the runtime gave each its own.

@@ -40,14 +40,18 @@ def forward(module_name: str, target: ModuleType) -> None:
 
 
 class _Loader:
-    def __init__(self, target: str) -> None:
-        self._target = target
+    def __init__(self, load: Callable[[], Any]) -> None:
+        self._load = load
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        forward(module.__name__, importlib.import_module(self._target))
+        forward(module.__name__, self._load())
+
+
+def lazy_spec(name: str, load: Callable[[], Any]) -> ModuleSpec:
+    return ModuleSpec(name, _Loader(load), is_package=True)  # type: ignore[arg-type]
 
 
 def spec(name: str, target: str) -> ModuleSpec | None:
@@ -55,7 +59,7 @@ def spec(name: str, target: str) -> ModuleSpec | None:
         exists = target in sys.modules or importlib.util.find_spec(target) is not None
     except ModuleNotFoundError:
         exists = False
-    return ModuleSpec(name, _Loader(target), is_package=True) if exists else None  # type: ignore[arg-type]
+    return lazy_spec(name, lambda: importlib.import_module(target)) if exists else None
 
 
 def submodules_on_demand(package: str) -> Callable[[str], ModuleType]:

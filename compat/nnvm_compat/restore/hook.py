@@ -5,17 +5,24 @@ import sys
 
 RUN_VARIABLE = "NNVM_COMPAT_RUN"  # set by `nnvm-compat run`, for what changes behaviour
 DISABLE_VARIABLE = "NNVM_COMPAT_DISABLE"
+TENSORFLOW_VARIABLE = "NNVM_COMPAT_TENSORFLOW"  # "1" where `run` restores TensorFlow 1 and Keras 2
 
 
 def behaviour_restored() -> bool:
     return os.environ.get(RUN_VARIABLE) == "1"
 
 
+def old_frameworks() -> bool:
+    return behaviour_restored() and os.environ.get(TENSORFLOW_VARIABLE) == "1"
+
+
 class Finder:
     """Hands the imports of a few packages to `importer`."""
 
     def __init__(self) -> None:
-        self.watched = ("tvm", "topi", "tensorflow", *(["numpy"] if behaviour_restored() else []))
+        self.watched = ["tvm", "topi", "tensorflow"]
+        self.watched += ["numpy"] if behaviour_restored() else []
+        self.watched += ["keras"] if old_frameworks() else []
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
         if name.partition(".")[0] not in self.watched:

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from nnvm_compat.errors import MissingRelayError
-from nnvm_compat.restore import forwarding, hook, linking, table
+from nnvm_compat.restore import forwarding, hook, linking, old_tensorflow, table
 
 _patched: set[str] = set()
 _ready: set[str] = set()  # packages whose own import has finished
@@ -27,6 +27,8 @@ def find_spec(name: str, path: Any, own_finder: object) -> ModuleSpec | None:
     if moved_to is not None and name != "topi":
         require_relay(importlib.import_module("tvm"))
         return forwarding.spec(name, moved_to)
+    if hook.old_frameworks() and (stand_in := _old_framework_spec(name)):
+        return stand_in
     if name not in table.PATCHED_MODULES and name not in linking.GUARDS:
         return None
     others = [finder for finder in sys.meta_path if finder is not own_finder]
@@ -41,6 +43,20 @@ def find_spec(name: str, path: Any, own_finder: object) -> ModuleSpec | None:
     if spec is not None and spec.loader is not None:
         spec.loader = _WatchedLoader(spec.loader)  # type: ignore[assignment]
     return spec
+
+
+def _old_framework_spec(name: str) -> ModuleSpec | None:
+    candidates = table.old_framework_module(name)
+    if name == "keras":  # TensorFlow looks for it while loading, so nothing is imported yet
+        from importlib.util import find_spec as find
+
+        load = functools.partial(old_tensorflow.find, candidates)
+        return forwarding.lazy_spec(name, load) if find("tf_keras") else None
+    package = name.partition(".")[0]
+    forwards = isinstance(sys.modules.get(package), forwarding.Forwarder)
+    restored = package in _ready if package == "tensorflow" else forwards
+    target = old_tensorflow.find(candidates) if candidates and restored else None
+    return None if target is None else forwarding.lazy_spec(name, lambda: target)
 
 
 def _is_import_statement() -> bool:
@@ -80,6 +96,8 @@ class _WatchedLoader:
 def patch_loaded(package: str) -> None:
     if package == "tvm" and not hasattr(sys.modules["tvm"], "relay"):
         return
+    if package == "tensorflow" and package not in _ready and hook.old_frameworks():
+        old_tensorflow.restore(sys.modules[package])
     _ready.add(package)
     for name in table.PATCHED_MODULES:
         if name.partition(".")[0] == package and name in sys.modules:

@@ -9,7 +9,7 @@ from tvm.contrib import graph_executor
 
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir import params_format
-from nnvm_compat.restore.executor_json import for_executor
+from nnvm_compat.restore import executor_json
 
 
 class ExecutorError(NNVMError, tvm.TVMError, ValueError):  # type: ignore[misc]
@@ -30,6 +30,9 @@ class GraphModule(graph_executor.GraphModule):  # type: ignore[misc]
     def __init__(self, module: Any, ctx: Any = None) -> None:
         super().__init__(module)
         self.ctx = ctx
+        self.old_input_names = names = dict[str, str]()
+        find = module["get_input"]
+        self._get_input: Any = lambda key: find(names.get(key, key))
 
     def set_input(self, key: Any = None, value: Any = None, **params: Any) -> None:
         if value is not None and key is None:  # an input that is itself named "value"
@@ -87,9 +90,9 @@ class GraphModule(graph_executor.GraphModule):  # type: ignore[misc]
 
 def create(graph_json_str: Any, libmod: Any, ctx: Any = None, device: Any = None) -> GraphModule:
     """The graph is a built Graph, or its JSON as text or bytes."""
-    text, device = for_executor(graph_json_str), device if ctx is None else ctx
+    graph, device = executor_json.read(graph_json_str), device if ctx is None else ctx
     try:
-        return GraphModule(graph_executor.create(text, libmod, device).module, device)
+        executor = graph_executor.create(executor_json.to_text(graph), libmod, device)
     except tvm.TVMError as error:
         _, missing, function = str(error).strip().rpartition("no such function in module: ")
         if not missing:
@@ -97,9 +100,14 @@ def create(graph_json_str: Any, libmod: Any, ctx: Any = None, device: Any = None
         raise ExecutorError(
             f"the library has no function {function!r}: it was not built with this graph"
         ) from None
+    module = GraphModule(executor.module, device)
+    module.old_input_names.update(executor_json.old_input_names(graph))
+    return module
 
 
 def create_debug(graph_json_str: Any, libmod: Any, *args: Any, **kwargs: Any) -> Any:
     from tvm.contrib.debugger import debug_executor
 
-    return debug_executor.create(for_executor(graph_json_str), libmod, *args, **kwargs)
+    return debug_executor.create(
+        executor_json.for_executor(graph_json_str), libmod, *args, **kwargs
+    )

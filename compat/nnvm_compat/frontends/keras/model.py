@@ -7,7 +7,7 @@ from typing import Any
 from nnvm_compat.errors import NNVMError, caller_origin
 from nnvm_compat.frontends.common import Constants, refuse_unsupported
 from nnvm_compat.frontends.keras import activations, core, images, recurrent  # noqa: F401
-from nnvm_compat.frontends.keras.values import CONVERTERS, Layer, Value
+from nnvm_compat.frontends.keras.values import CONVERTERS, Layer, Value, plain
 from nnvm_compat.ir.node import node_error
 from nnvm_compat.symbols.symbol import Group, Symbol, Variable
 
@@ -29,7 +29,7 @@ def from_keras(model: Any) -> tuple[Symbol, dict[str, Any]]:
     importer = _Importer(3 if is_keras_3 else 2)
     inputs = []
     for name, tensor in zip(_input_names(model), model.inputs, strict=True):
-        shape = tuple(getattr(extent, "value", extent) for extent in tensor.shape)
+        shape = plain(tensor.shape)
         inputs.append(Value(Variable(name), shape, channels_first=len(shape) == 4))
     outputs = importer.call_model(model, inputs)
     return Group(value.symbol for value in outputs), importer.constants.params

@@ -11,6 +11,11 @@ from nnvm_compat.symbols.symbol import Symbol
 KerasShape = tuple[int | None, ...]
 
 
+def plain(shape: Any) -> KerasShape:
+    """Under TensorFlow 1's behaviour, extents are objects."""
+    return tuple(getattr(extent, "value", extent) for extent in shape)
+
+
 @dataclass(frozen=True)
 class Value:
     """A Keras tensor. Images are held with their last axis, the channels, moved to axis 1."""
@@ -76,7 +81,7 @@ class Layer:
 
     def output_shape(self, *inputs: Value) -> KerasShape:
         shapes = [value.shape for value in inputs]
-        return tuple(self._source.compute_output_shape(shapes if len(shapes) > 1 else shapes[0]))
+        return plain(self._source.compute_output_shape(shapes if len(shapes) > 1 else shapes[0]))
 
 
 Converter = Callable[..., Value | Sequence[Value]]

@@ -2,6 +2,7 @@
 
 from nnvm_compat.restore.table import framework_names, tvm_names
 from nnvm_compat.restore.table.change import Change
+from nnvm_compat.restore.table.framework_names import old_framework_module
 from nnvm_compat.restore.table.tvm_names import MOVED_MODULES, SELF_IMPORTING
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "SELF_IMPORTING",
     "Change",
     "moved_module",
+    "old_framework_module",
 ]
 
 CHANGES = (*tvm_names.CHANGES, *framework_names.CHANGES)
