@@ -1,0 +1,99 @@
+"""`nnvm-compat diff`."""
+
+import gc
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nnvm_compat import files
+from nnvm_compat.diff import comparison, terminal
+from nnvm_compat.errors import NNVMError
+from nnvm_compat.ir import attr_text
+
+_FILE = click.Path()
+_FOR_RUN = ("old_lib", "new_lib", "inputs", "shapes")
+
+
+def _parse_shapes(texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for text in texts:
+        name, _, extents = text.rpartition("=")
+        try:
+            shape = attr_text.parse_ints(f"({extents.strip('()[] ').replace('x', ',')})")
+        except ValueError:
+            shape = ()
+        if not name or min(shape, default=0) < 1:
+            raise NNVMError(f"expected --shape NAME=1,3,224,224, got {text!r}")
+        shapes[name] = shape
+    return shapes
+
+
+@click.command()
+@click.argument("old", type=_FILE)
+@click.argument("new", type=_FILE)
+@click.option("--strict", is_flag=True, help="Exit 1 for compilation differences too.")
+@click.option("--all", "everything", is_flag=True, help="List everything, beyond one screen.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.option(
+    "--html", type=_FILE, metavar="FILE", help="Also write a page that draws both graphs."
+)
+@click.option("--old-params", type=_FILE, metavar="FILE", help="OLD's weights.")
+@click.option("--new-params", type=_FILE, metavar="FILE", help="NEW's weights.")
+@click.option("--run", is_flag=True, help="Execute both graphs and compare their outputs.")
+@click.option("--old-lib", type=_FILE, metavar="FILE", help="The library of a deploy graph OLD.")
+@click.option("--new-lib", type=_FILE, metavar="FILE", help="The library of a deploy graph NEW.")
+@click.option("--inputs", type=_FILE, metavar="FILE", help="Values to run on (.npz or params).")
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="NAME=1,3,224,224",
+    help="An input's shape, where neither file has it.",
+)
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="For values not given.")
+@click.option(
+    "--tolerance",
+    type=float,
+    default=comparison.DEFAULT_TOLERANCE,
+    show_default=True,
+    help="The error allowed, as a share of a tensor's largest magnitude.",
+)
+def diff(
+    old: str,
+    new: str,
+    strict: bool,
+    everything: bool,
+    as_json: bool,
+    html: str | None,
+    **options: Any,
+) -> None:
+    """Say whether two graphs are the same model, and what changed.
+
+    OLD and NEW are NNVM or MXNet symbol JSON, NNVM or Relay deploy JSON, or Relay modules.
+    Exits with 0 where there is no model difference, 1 where there is, and 2 on an error.
+    """
+    for key in _FOR_RUN:
+        if options[key] and not options["run"]:
+            flag = key.replace("_", "-").replace("shapes", "shape")
+            raise NNVMError(f"--{flag} has no effect without --run")
+    options["shapes"] = _parse_shapes(options["shapes"])
+    if html:
+        read = (value for value in options.values() if isinstance(value, str))
+        files.refuse_overwriting([html], [old, new, *read])
+    gc.disable()  # everything made from here on lives to the end, so collecting only costs time
+    try:
+        report = comparison.diff(Path(old), Path(new), **options)
+    finally:
+        gc.enable()
+    if html:
+        files.write_atomically({Path(html): report.to_html().encode(errors="backslashreplace")})
+    if as_json:
+        click.echo(json.dumps(report.to_json(), indent=2))
+    else:
+        encoding = sys.stdout.encoding or "utf-8"
+        text = terminal.render(report, everything)
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
+    sys.exit(1 if report.model or (strict and report.compilation) else 0)

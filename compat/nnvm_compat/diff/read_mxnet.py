@@ -1,0 +1,57 @@
+"""MXNet's symbol JSON, through the importer's table. What that lacks is kept as written."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nnvm_compat.diff import model
+from nnvm_compat.diff.model import Model, Node
+from nnvm_compat.diff.read_json import Foreign, from_graph
+from nnvm_compat.frontends.common import UnsupportedError
+from nnvm_compat.frontends.mxnet.calls import LOSSES
+from nnvm_compat.frontends.mxnet.model import _Importer
+from nnvm_compat.ir import json_reader
+from nnvm_compat.ir import node as ir
+from nnvm_compat.ir.graph import Graph
+from nnvm_compat.symbols.scopes import NameManager
+from nnvm_compat.symbols.symbol import Symbol
+
+
+def read(document: dict[str, Any], output_counts: Mapping[str, int]) -> Model:
+    importer = _TolerantImporter(document, output_counts)
+    with NameManager():  # or reading a file would use up the caller's automatic names
+        graph = Graph(importer.convert().handle)
+    return from_graph(model.MXNET_SYMBOL, graph, importer.owners)
+
+
+class _TolerantImporter(_Importer):
+    def __init__(self, document: dict[str, Any], output_counts: Mapping[str, int]) -> None:
+        super().__init__(document)
+        self._output_counts = output_counts
+        self._nodes: dict[int, Node] = {}
+        self.owners: dict[ir.Node, Node] = {}
+
+    def _convert(self, nid: int, record: dict[str, Any]) -> Symbol:
+        op, attrs = record["op"], json_reader.node_attributes(record)
+        entries = record["inputs"][: 1 if op in LOSSES else None]
+        try:
+            result = super()._convert(nid, record)
+        except UnsupportedError:
+            result = None
+        if result is None:
+            self._unsupported.clear()
+            inputs = [self._output(entry).handle[0] for entry in entries]
+            foreign = Foreign(op, self._output_counts[op])
+            result = Symbol(ir.Node(foreign, record["name"], attrs, inputs).entries())
+        sources = [self._nodes[entry[0]] for entry in entries]
+        spelling = model.VARIABLE if op == ir.VARIABLE else op
+        owner = self._nodes[nid] = Node(record["name"], spelling, attrs, sources)
+        for node in ir.walk(result.handle, self._unowned_sources):
+            # Early files leave out a batch norm's statistics, which the importer adds.
+            if node.is_variable and op != ir.VARIABLE and node not in self.owners:
+                self.owners[node] = Node(node.name, model.VARIABLE)
+                sources.append(self.owners[node])
+            self.owners.setdefault(node, owner)
+        return result
+
+    def _unowned_sources(self, node: ir.Node) -> Any:
+        return (source for source in ir.predecessors(node) if source not in self.owners)
