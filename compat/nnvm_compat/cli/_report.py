@@ -1,0 +1,84 @@
+"""What `check`, `convert` and `port` print."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import json
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from nnvm_compat.port.project import Finding, Progress, Report
+
+JSON_VERSION = 1
+STATUSES = ("ports automatically", "runs on the shim", "unsupported")
+_COLOURS = dict(zip(STATUSES, ("green", "yellow", "red"), strict=True))
+
+
+def printable(text: str) -> str:
+    """Users' names and code may hold terminal codes."""
+    return "".join(c if c.isprintable() or c == "\t" else repr(c)[1:-1] for c in text)
+
+
+def say(text: str = "", colour: str | None = None) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    click.secho(printable(text).encode(encoding, "backslashreplace").decode(encoding), fg=colour)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """Shown on standard error, if that is a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress as Bar
+
+    console = Console(stderr=True)
+    with Bar(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("")
+        yield lambda step, done, total: bar.update(
+            task, description=step, completed=done, total=total
+        )
+
+
+def print_findings(report: Report, findings: list[Finding]) -> None:
+    for found in findings:
+        cell = "" if found.cell is None else f"cell {found.cell}:"
+        new = f" -> {found.replacement}" if found.replacement else ""
+        why = f" ({found.reason})" if found.reason else ""
+        place = f"{found.path}:{cell}{found.line}:{found.column}"
+        say(f"{place}: {found.status}: {found.name}{new}{why}", _COLOURS[found.status])
+    for path, problem in report.unreadable.items():
+        say(f"{path}: not read: {problem}", "red")
+
+
+def totals(report: Report) -> dict[str, int]:
+    counts = collections.Counter(finding.status for finding in report.findings)
+    return {status: counts[status] for status in STATUSES}
+
+
+def total_line(report: Report, noun: str) -> str:
+    parts = ", ".join(f"{status}: {count}" for status, count in totals(report).items())
+    unread = f" {counted(len(report.unreadable), 'file')} could not be read." * bool(
+        report.unreadable
+    )
+    return f"{counted(len(report.findings), noun)} in {counted(report.scanned, 'file')} ({parts}).{unread}"
+
+
+def print_json(report: Report, **more: Any) -> None:
+    document = {
+        "version": JSON_VERSION,
+        "files": report.scanned,
+        "total": len(report.findings),
+        "totals": totals(report),
+        "uses": [dataclasses.asdict(f) | {"path": str(f.path)} for f in report.findings],
+        "unreadable": [{"path": str(p), "reason": why} for p, why in report.unreadable.items()],
+    }
+    click.echo(json.dumps(document | more, indent=2))

@@ -1,0 +1,1 @@
+"""The source of `relay_helpers.py`. `bundle` copies what a port needs; nothing imports it."""
