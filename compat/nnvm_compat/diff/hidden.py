@@ -128,6 +128,21 @@ class _Placer:
                 self._pairing.host[own] = step.node
 
 
+def place_expansions(pairing: Pairing) -> None:
+    """What is left of an operator that became several may lie anywhere in its group."""
+    groups = pairing.groups()
+    for view, other in (pairing.views, pairing.views[::-1]):
+        origins = {
+            (groups.find(step.node), op): step.node
+            for step in other.steps
+            for op in vocabulary.EXPANSIONS.get(step.op, ())
+        }
+        for step in view.steps if view.model.is_deploy else ():
+            origin = origins.get((groups.find(step.node), step.op))
+            if origin and not pairing.is_placed(step):
+                pairing.host[step] = origin
+
+
 def place_optimised_away(pairing: Pairing) -> None:
     """Relay folds a constant factor into a layer's weight, and computes equal calls once."""
     for view, other in (pairing.views, pairing.views[::-1]):

@@ -53,8 +53,25 @@ class _Matcher:
         # Two changes can cut a stretch off from every pair. Only then do names count.
         self._pair_unique(lambda step: (step.op, step.node.name) if step.inputs else None)
         self._spread(across_changes=True)
-        hidden.place_optimised_away(self._result)
+        if self._guessing:
+            hidden.place_expansions(self._result)
+            hidden.place_optimised_away(self._result)
+            for old, new in self._result.pairs():
+                self._slide(old, new)
+                self._slide(new, old)
         return self._result
+
+    def _slide(self, step: Step, twin: Step) -> None:
+        """Of conv, relu, conv, relu, report the last two as removed rather than the middle two."""
+        if len(twin.inputs) != 1 or self._partner.get(step) is not twin:
+            return
+        start, earlier = self._partner.get(twin.inputs[0].step), step
+        while len(earlier.inputs) == 1 and self._is_free(earlier.inputs[0].step):
+            earlier = earlier.inputs[0].step
+        follows = [ref.step for ref in earlier.inputs] == [start]
+        if follows and earlier is not step and self._alike(earlier, twin):
+            del self._partner[step]
+            self._partner[earlier], self._partner[twin] = twin, earlier
 
     def _account_for_kernels(self, across_changes: bool) -> None:
         """Carry on where guessed wiring led nowhere, by what kernels hold and read."""

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from nnvm_compat import files
-from nnvm_compat.diff import differences, executing, roles, weights
+from nnvm_compat.diff import differences, executing, roles, vocabulary, weights
 from nnvm_compat.diff.executing import Types
-from nnvm_compat.diff.model import OUTPUT, VARIABLE, Step
+from nnvm_compat.diff.model import OUTPUT, VARIABLE, Model, Step
 from nnvm_compat.diff.pairing import Pairing
 from nnvm_compat.diff.report import Difference, Report, Run, counted, titled
 from nnvm_compat.diff.views import View
@@ -105,6 +105,7 @@ class _Values:
         self._given = [{**params, **setup.inputs} for params in setup.params]
         self._random = np.random.RandomState(setup.seed)
         self._made_up = 0
+        self._biases = {name for view in pairing.views for name in _biases(view.model)}
         types = self._types()
         self.arrays: list[dict[str, Any]] = [{}, {}]
         for side, view in enumerate(pairing.views):
@@ -175,18 +176,27 @@ class _Values:
                 f"seeded one with; give --{_ROLES[side]}-params"
             )
         self._made_up += is_weight
-        return self._seeded(shape, dtype, is_weight)
+        return self._seeded(name, shape, dtype, is_weight)
 
-    def _seeded(self, shape: tuple[int, ...], dtype: str, is_weight: bool) -> Any:
+    def _seeded(self, name: str, shape: tuple[int, ...], dtype: str, is_weight: bool) -> Any:
         if "float" not in dtype:
             return self._random.randint(0, 2 if dtype == "bool" else 4, shape).astype(dtype)
         low, high = -1.0, 1.0
-        if is_weight and len(shape) < 2:  # it may be a variance
+        if name in self._biases:
+            low, high = -0.25, 0.25
+        elif is_weight and len(shape) < 2:  # it may be a variance
             low, high = 0.25, 0.75
         elif is_weight:  # keeps values near 1, however deep the network
             high = math.sqrt(3 * shape[0] / math.prod(shape))
             low = -high
         return self._random.uniform(low, high, shape).astype(dtype)
+
+
+def _biases(model: Model) -> Iterator[str]:
+    """The variables that a layer adds, or that a batch norm shifts by."""
+    for step in model.steps:
+        shifts = step.op in vocabulary.WEIGHTED or step.op == "batch_norm"
+        yield from (ref.step.node.name for ref in step.inputs[2:4] if shifts)
 
 
 def _twins(pairing: Pairing) -> tuple[dict[str, str], dict[str, str]]:

@@ -70,6 +70,8 @@ def as_compiled(model: Model, static: set[Step], drop_reshapes: bool) -> View:
         hides = step.hides | vocabulary.EXPANSIONS.get(step.op, frozenset())
         kept = dataclasses.replace(step, op=op, inputs=data, weights=weights, hides=hides)
         kept.attrs = {k: v for k, v in step.attrs.items() if k != "use_bias"}
+        if op == "add" and len(data) == 2 and data[0] == data[1]:
+            kept.could_be |= {"multiply"}  # Relay turns x + x into 2 * x
         steps.append(kept)
         if op in vocabulary.WEIGHTED and len(step.inputs) > 2 and step.inputs[2].step in stored:
             return Ref(kept, 0, Affine(Step("add", step.node), [kept.weights.pop()], None))

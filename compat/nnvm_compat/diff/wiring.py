@@ -126,7 +126,7 @@ class _Wiring:
                     sides[-1][home] += ((step, ref) for ref in outside)
         for home in members[0]:
             reads = sides[0][home], sides[1][home]
-            lone = [self._unanswered(ours, theirs) for ours, theirs in (reads, reads[::-1])]
+            lone = [self._unanswered(home, ours, theirs) for ours, theirs in (reads, reads[::-1])]
             if any(lone) and home in members[1]:
                 old, new = (
                     alone[0][0].node if alone else nodes[home]
@@ -138,9 +138,9 @@ class _Wiring:
                 yield _rewired(old, new, before, after)
 
     def _unanswered(
-        self, ours: list[tuple[Step, Ref]], theirs: list[tuple[Step, Ref]]
+        self, home: Place, ours: list[tuple[Step, Ref]], theirs: list[tuple[Step, Ref]]
     ) -> list[tuple[Step, Ref]]:
-        reached = {place for _, ref in theirs for place in self._behind[ref.step]}
+        reached = {home, *(place for _, ref in theirs for place in self._behind[ref.step])}
         return [
             (step, ref)
             for step, ref in ours
