@@ -21,6 +21,11 @@ from _pytest.runner import runtestprotocol
 SECONDS_PER_TEST = 600  # of processor time
 
 
+def pytest_configure():
+    if os.environ.get("NNVM_COMPAT_DISABLE"):  # importing our `topi` would turn the hook on
+        sys.modules["topi"] = None
+
+
 def _run_in_child(item, results):
     try:
         signal.setitimer(signal.ITIMER_PROF, SECONDS_PER_TEST)

@@ -132,6 +132,13 @@ def test_a_function_marked_with_set_attribute_partitions():
     assert region.body.op.attrs["Composite"] == "board.add_relu"
 
 
+def test_a_target_is_asked_with_attributes_and_arguments():
+    relay.op.register("clip", "target.early", lambda attrs, args: attrs.a_max == 6)
+    module = relay.Module.from_expr(relay.clip(relay.clip(IMAGE, 0, 6), 0, 5))
+    module = transform.PartitionGraph()(transform.AnnotateTarget("early")(module))
+    assert module[module["main"].body.args[0].op].body.attrs.a_max == 6
+
+
 def test_the_external_symbol_is_todays_global_symbol():
     marked = relay.Function([], ONE).set_attribute("ExternalSymbol", tvm.make.StringImm("f_0"))
     assert marked.attrs["global_symbol"] == marked.get_attribute("ExternalSymbol") == "f_0"
@@ -144,6 +151,24 @@ def test_the_gradient_of_an_untyped_graph(mode):
     backward = transform.gradient(relay.Function([x], shared * shared), mode=mode)
     _, (gradient,) = evaluate(backward, noise(3), kind="debug")
     close(gradient.asnumpy(), 2 * np.exp(2 * noise(3)))
+
+
+def test_the_gradient_through_a_global_function():
+    x, y = (relay.var(name, shape=(3,)) for name in "xy")
+    square, outer, shared = relay.GlobalVar("square"), relay.GlobalVar("outer"), -x
+    module = tvm.IRModule({square: relay.Function([x], shared * shared)})
+    module[outer] = relay.Function([y], square(square(y)))
+    module["main"] = transform.gradient(outer, module)
+    _, (gradient,) = relay.create_executor(mod=transform.InferType()(module)).evaluate()(noise(3))
+    close(gradient.asnumpy(), 4 * noise(3) ** 3)
+
+
+def test_annotations_become_copies_between_devices():
+    x = relay.var("x", shape=(2,))
+    module = relay.Module.from_expr(relay.exp(relay.annotation.on_device(-x, tvm.gpu())))
+    copied = transform.RewriteAnnotatedOps(tvm.cpu().device_type)(module)
+    expected = relay.Module.from_expr(relay.exp(relay.device_copy(-x, tvm.gpu(), tvm.cpu())))
+    relay.analysis.assert_alpha_equal(copied, expected)
 
 
 def test_the_three_results_of_build():

@@ -78,13 +78,47 @@ class TestUnderRun:
 
     @pytest.mark.parametrize(
         "kernel, layout, today",
-        [((3, 5, 1, 1), "OIHW", "IOHW"), ((3, 3, 1, 1), "OIHW", "IOHW"),
-         ((1, 1, 5, 3), "HWIO", "HWOI"), ((1, 1, 5, 3), "HWOI", "HWOI"), ((3, 3, 1, 1), "IOHW", "IOHW")],
-    )  # fmt: skip
+        [
+            ((3, 5, 1, 1), "OIHW", "IOHW"),
+            ((3, 3, 1, 1), "OIHW", "IOHW"),
+            ((1, 1, 5, 3), "HWIO", "HWOI"),
+            ((1, 1, 5, 3), "HWOI", "HWOI"),
+            ((3, 3, 1, 1), "IOHW", "IOHW"),
+        ],
+    )
     def test_a_transposed_kernels_layout(self, kernel, layout, today):
         data, weight = relay.var("data", shape=(1, 3, 4, 4)), relay.var("w", shape=kernel)
         call = relay.nn.conv2d_transpose(data, weight, kernel_layout=layout)
         assert call.attrs.kernel_layout == today
+
+    def test_much_output_padding_is_zeros(self):
+        data = relay.var("data", shape=(1, 1, 1, 1))
+        net = relay.nn.conv2d_transpose(data, relay.const([[[[2.0]]]]), output_padding=(0, 2))
+        (result,) = run(relay.build(tvm.IRModule.from_expr(net), "llvm"), data=[[[[3]]]])
+        assert result.tolist() == [[[[6, 0, 0]]]]
+
+    def test_a_grouped_weights_shape_is_inferred(self):
+        data, weight = relay.var("data", shape=(1, 4, 5, 5)), relay.var("weight")
+        net = relay.nn.conv2d(data, weight, groups=2, channels=6, kernel_size=(3, 1))
+        main = relay.Module.from_expr(relay.Function([data, weight], net))["main"]
+        assert main.params[1].checked_type.concrete_shape == (6, 2, 3, 1)
+
+    def test_none_as_a_bound(self):
+        data = relay.var("data", shape=(2, 3, 4))
+        net = relay.strided_slice(data, [None, 1, None], [None, None, None], [1, 1, -1])
+        (result,) = run(relay.build(tvm.IRModule.from_expr(net), "llvm"), data=noise(2, 3, 4))
+        close(result, noise(2, 3, 4)[:, 1:, ::-1], 0)
+
+    @pytest.mark.parametrize(
+        "result, kept", [(None, False), (relay.RefRead, True), (lambda r: r, True)]
+    )
+    def test_a_write_is_dropped_unless_it_can_be_read(self, result, kept):
+        cell = relay.Var("cell")
+        body = relay.Let(
+            relay.Var("_"), relay.RefWrite(cell, -self.x), result(cell) if result else self.x
+        )
+        module = tvm.IRModule.from_expr(relay.Let(cell, relay.RefCreate(self.x), body))
+        assert ("ref_write" in transform.DeadCodeElimination()(module).astext()) == kept
 
     def test_with_attr_stores_text_as_a_string(self):
         marked = relay.Function([], self.x).with_attr("Compiler", tvm.tir.StringImm("board"))

@@ -1,11 +1,11 @@
 """Relay operators that were renamed, or whose arguments changed."""
 
 import functools
+import itertools
 import warnings
 from typing import Any
 
 from tvm import relay
-from tvm.relay import transform
 
 from nnvm_compat.restore.early.calls import (
     Function,
@@ -14,7 +14,6 @@ from nnvm_compat.restore.early.calls import (
     is_text,
     old_order,
 )
-from nnvm_compat.restore.early.modules import without_reports
 
 _POOL_ORDER = "data pool_size strides padding layout ceil_mode count_include_pad"
 _FAR = 2**31 - 1
@@ -27,6 +26,20 @@ take = old_order("data indices axis mode", "mode", is_text)
 pool_gradient = old_order(f"out_grad {_POOL_ORDER}", "ceil_mode", lambda value: not is_text(value))
 
 
+def _without_none(begin: Any, end: Any, strides: Any = None, **rest: Any) -> dict[str, Any]:
+    """The same slice in numbers. Axes kept whole, perhaps of unknown size, are left out."""
+    bounds = list(itertools.zip_longest(begin, end, strides or ()))
+    cut = {axis: b for axis, b in enumerate(bounds) if b not in ((None,) * 3, (None, None, 1))}
+    numbers = []
+    for first, last, step in cut.values():
+        start, stop = (0, _FAR) if (step or 1) > 0 else (-1, -_FAR)
+        numbers.append(
+            (start if first is None else first, stop if last is None else last, step or 1)
+        )
+    begin, end, strides = map(list, zip(*numbers or [(0, _FAR, 1)], strict=True))
+    return rest | {"begin": begin, "end": end, "strides": strides, "axes": list(cut) or [0]}
+
+
 def strided_slice(modern: Function) -> Function:
     """`slice_mode` was the fifth argument, and a bound could be None, as in a Python slice."""
 
@@ -34,16 +47,14 @@ def strided_slice(modern: Function) -> Function:
     def slicing(*args: Any, **kwargs: Any) -> Any:
         axes = "" if len(args) == 5 and is_text(args[4]) else "axes"
         given = by_name(f"data begin end strides {axes} slice_mode", args, kwargs)
-        steps = given.get("strides") or ()
-        if expects_old_behaviour() and isinstance(steps, list | tuple):
-            # Today's layout pass fails on None.
-            backwards = {axis for axis, step in enumerate(steps) if step is not None and step < 0}
-            for name, ahead, back in (("begin", 0, -1), ("end", _FAR, -_FAR)):
-                if isinstance(given.get(name), list | tuple):
-                    given[name] = [
-                        (back if axis in backwards else ahead) if bound is None else bound
-                        for axis, bound in enumerate(given[name])
-                    ]
+        lists = [given.get("begin"), given.get("end"), given.get("strides") or ()]
+        if (
+            all(isinstance(bounds, list | tuple) for bounds in lists)
+            and any(bound is None for bounds in lists for bound in bounds)
+            and given.get("axes") is None
+            and expects_old_behaviour()
+        ):
+            given = _without_none(**given)
         return modern(**given)
 
     return slicing
@@ -67,30 +78,6 @@ def pool(modern: Function) -> Function:
         return modern(**by_name(_POOL_ORDER, args, kwargs)) if old else modern(*args, **kwargs)
 
     return pooling
-
-
-def _is_well_typed(expr: Any) -> bool:
-    with without_reports():
-        transform.InferTypeLocal(expr)
-        return True
-    return False
-
-
-def conv2d_transpose(modern: Function) -> Function:
-    """Its kernel layout named the axes of the forward convolution: O for the input's channels."""
-    order = """data weight strides padding dilation groups channels kernel_size data_layout
-        kernel_layout out_layout output_padding out_dtype"""
-
-    @functools.wraps(modern)
-    def convolving(*args: Any, **kwargs: Any) -> Any:
-        given = by_name(order, args, kwargs)
-        layout, as_written = given.get("kernel_layout", "IOHW"), modern(**given)
-        if layout == "IOHW" or not expects_old_behaviour():
-            return as_written
-        swapped = modern(**given | {"kernel_layout": layout.translate(str.maketrans("IO", "OI"))})
-        return as_written if not _is_well_typed(swapped) and _is_well_typed(as_written) else swapped
-
-    return convolving
 
 
 def upsampling(modern: Function) -> Function:

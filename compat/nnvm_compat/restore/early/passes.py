@@ -10,7 +10,6 @@ from tvm.relay import transform
 from tvm.relay.analysis.feature import Feature
 
 from nnvm_compat.restore.early.calls import Function, by_name, expects_old_behaviour
-from nnvm_compat.restore.early.modules import typed_if_possible
 
 _CONTEXT_ORDER = "opt_level fallback_device required_pass disabled_pass trace"
 _OLD_HEADER = re.compile(r"\A\s*v0\.0\.\d+")
@@ -157,29 +156,32 @@ def _without_sharing(module: Any) -> Any:
     return transform.InferType()(transform.ToANormalForm()(module))
 
 
-def _shares_nodes(expr: Any, module: Any = None) -> bool:
-    return Feature.fGraph in relay.analysis.detect_feature(expr, module)
-
-
-def _prepared(expr: Any, mod: Any) -> tuple[Any, Any]:
+def _is_ready(function: Any) -> bool:
     """Typed, and with shared nodes bound by `let`, as today's whole-program transforms demand."""
-    if mod is not None and _shares_nodes(mod):
-        mod = _without_sharing(mod)
-    if not isinstance(expr, relay.Function):
-        return expr, mod and typed_if_possible(mod)
-    if expr._checked_type_ is not None and not _shares_nodes(expr):
-        return expr, mod
+    return not isinstance(function, relay.Function) or (
+        function._checked_type_ is not None
+        and Feature.fGraph not in relay.analysis.detect_feature(function)
+    )
+
+
+def _prepared(expr: Any, mod: Any) -> Any:
+    """The module is made ready in place, because the transforms add functions to it."""
+    if mod is not None and not all(_is_ready(function) for _, function in mod.functions.items()):
+        for name, function in _without_sharing(mod).functions.items():
+            mod.update_func(name, function)
+    if _is_ready(expr):
+        return expr
     scratch = tvm.IRModule(*(() if mod is None else (mod.functions, mod.type_definitions)))
     name = relay.GlobalVar("nnvm_compat_subject")
     scratch[name] = expr
-    return _without_sharing(scratch)[name], mod
+    return _without_sharing(scratch)[name]
 
 
 def gradient(modern: Function) -> Function:
     @functools.wraps(modern)
     def differentiating(expr: Any, mod: Any = None, mode: str = "higher_order") -> Any:
         if mode == "higher_order":
-            return modern(*_prepared(expr, mod), mode)
+            return modern(_prepared(expr, mod), mod, mode)
         if mod is not None and isinstance(expr, relay.GlobalVar):
             expr = mod[expr]
         if isinstance(expr, relay.Function) and expr._checked_type_ is None:
@@ -192,11 +194,7 @@ def gradient(modern: Function) -> Function:
 def to_cps(modern: Function) -> Function:
     @functools.wraps(modern)
     def converting(func: Any, mod: Any = None) -> Any:
-        # The transform adds functions to the module, so that must stay the caller's own.
-        func, prepared = _prepared(func, mod)
-        if prepared is not mod:
-            mod.update(prepared)
-        return modern(func, mod)
+        return modern(_prepared(func, mod), mod)
 
     return converting
 

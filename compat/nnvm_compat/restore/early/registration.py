@@ -23,6 +23,8 @@ def _for_today(key: str, callback: Any) -> Any:
         return lambda attrs, inputs, tinfos, out_type: callback(attrs, inputs, tinfos)
     if key == "FTVMCompute" and not accepts(callback, 3):
         return lambda attrs, inputs, out_type: callback(attrs, inputs, out_type, _current_target())
+    if key.startswith("target.") and not accepts(callback, 1):  # does the target support a call?
+        return lambda call: callback(call.attrs, call.args)
     return callback
 
 
@@ -75,7 +77,9 @@ def register(existing: Function | None) -> Function:
     @functools.wraps(modern)
     def registering(op_name: str, *args: Any, **kwargs: Any) -> Any:
         key = args[0] if args else kwargs.get("attr_key", "")
-        if len(args) + len(kwargs) > 1 or key.startswith(("FTVM", "TOp", "FPrimal", "FQ")):
+        if len(args) + len(kwargs) > 1 or key.startswith(
+            ("FTVM", "TOp", "FPrimal", "FQ", "target.")
+        ):
             return tvm.ir.register_op_attr(op_name, *args, **kwargs)
         return modern(op_name, *args, **kwargs)
 

@@ -106,7 +106,10 @@ _PASSES = (
             *moved(module, "tvm.transform", "PassInfo PassContext Pass ModulePass Sequential"),
             *moved(module, "tvm.transform", "module_pass"),
             supplied(
-                module, "build_config", "tvm.transform.PassContext", "early.passes.build_config",
+                module,
+                "build_config",
+                "tvm.transform.PassContext",
+                "early.passes.build_config",
                 replaces=True,
             ),
         )
@@ -114,19 +117,24 @@ _PASSES = (
     *moved(_RELAY, _TRANSFORM, "function_pass FunctionPass"),
     supplied(_TRANSFORM, "PrintIR", "tvm.transform.PrintIR(header)", "early.passes.print_ir"),
     supplied(
-        _TRANSFORM, "RewriteAnnotatedOps", "PlanDevices(config)", "early.passes.rewrite_annotated_ops"
+        _TRANSFORM,
+        "RewriteAnnotatedOps",
+        "PlanDevices(config)",
+        "early.passes.rewrite_annotated_ops",
     ),
     adapted("tvm.ir.transform", "PassContext.__init__", "config=", "early.passes.pass_context"),
     supplied("tvm.ir.transform", "Pass.astext", "repr(relay_pass)", "early.passes.pass_text"),
     under_run(
         adapted(
-            _TRANSFORM, "DeadCodeElimination", "ignore_impurity=True",
+            _TRANSFORM,
+            "DeadCodeElimination",
+            "ignore_impurity=True",
             "early.passes.dead_code_elimination",
         )
     ),
     adapted(_TRANSFORM, "gradient", "ToANormalForm()", "early.passes.gradient"),
     adapted(_TRANSFORM, "to_cps", "ToANormalForm()", "early.passes.to_cps"),
-)  # fmt: skip
+)
 
 _OPERATORS = (
     *(
@@ -138,20 +146,29 @@ _OPERATORS = (
         adapted(_NN, f"{kind}_pool2d_grad", "ceil_mode=", "early.operators.pool_gradient")
         for kind in ("max", "avg")
     ),
-    under_run(adapted(_NN, "conv2d_transpose", "kernel_layout=", "early.operators.conv2d_transpose")),
+    under_run(
+        adapted(_NN, "conv2d_transpose", "kernel_layout=", "early.convolutions.conv2d_transpose")
+    ),
+    under_run(adapted(_NN, "conv2d", "weight=relay.var(name, shape)", "early.convolutions.conv2d")),
     adapted(_NN, "upsampling", "scale_h=, scale_w=", "early.operators.upsampling"),
     Change(_NN, "batch_matmul", "tensor_a=", keywords={"x": "tensor_a", "y": "tensor_b"}),
-    Change(_NN, "sparse_dense", "dense_mat=", keywords={"data": "dense_mat", "weight": "sparse_mat"}),
+    Change(
+        _NN, "sparse_dense", "dense_mat=", keywords={"data": "dense_mat", "weight": "sparse_mat"}
+    ),
     Change(_NN, "contrib_conv2d_nchwc_int8", "tvm.relay.nn.contrib_conv2d_nchwc"),
     *moved(f"{_OP}.contrib", "tvm.relay.nn", "adaptive_max_pool2d adaptive_avg_pool2d"),
     Change(f"{_OP}.contrib", "ndarray_size", "tvm.relay.ndarray_size"),
     supplied(f"{_OP}.image", "resize", "resize2d(method='linear')", "early.operators.resize"),
     adapted(f"{_OP}.image", "resize3d", "method='linear'", "early.operators.resize3d"),
-    adapted(f"{_OP}.vision", "non_max_suppression", "indices=", "early.operators.non_max_suppression"),
+    adapted(
+        f"{_OP}.vision", "non_max_suppression", "indices=", "early.operators.non_max_suppression"
+    ),
     Change(f"{_OP}.annotation", "on_device", "body=", keywords={"data": "body"}),
     *(
         Change(
-            module, "device_copy", "src_device=",
+            module,
+            "device_copy",
+            "src_device=",
             keywords={"src_dev": "src_device", "dst_dev": "dst_device"},
         )
         for module in (_RELAY, _OP)
@@ -164,7 +181,9 @@ _OPERATORS = (
             adapted(module, "strided_slice", "slice_mode=", "early.operators.strided_slice"),
             supplied(module, "scatter", "scatter_elements(...)", "early.operators.scatter"),
             supplied(
-                module, "scatter_add", "scatter_elements(reduction='add')",
+                module,
+                "scatter_add",
+                "scatter_elements(reduction='add')",
                 "early.operators.scatter_add",
             ),
         )
@@ -173,13 +192,15 @@ _OPERATORS = (
         adapted(f"{_RELAY}.qnn.op", name, "relay.const(scale)", "early.qnn.taking_numbers")
         for name in "requantize quantize dequantize concatenate conv2d dense add mul".split()
     ),
-)  # fmt: skip
+)
 
 _QUANTIZING = (adapted(f"{_RELAY}.quantize._calibrate", "np", "", "early.qnn.with_math"),)
 
 _REGISTRATION = (
     Change(
-        f"{_OP}.op", "register_shape_func", "data_dependent=",
+        f"{_OP}.op",
+        "register_shape_func",
+        "data_dependent=",
         keywords={"data_dependant": "data_dependent"},
     ),
     *(
@@ -190,15 +211,19 @@ _REGISTRATION = (
         change
         for module in _REGISTRY
         for change in (
-            adapted(module, "register", "tvm.ir.register_op_attr(...)", "early.registration.register"),
             adapted(
-                module, "register_schedule", "register_strategy(...)",
+                module, "register", "tvm.ir.register_op_attr(...)", "early.registration.register"
+            ),
+            adapted(
+                module,
+                "register_schedule",
+                "register_strategy(...)",
                 "early.registration.register_schedule",
             ),
             *moved(module, f"{_OP}.strategy", "schedule_injective schedule_concatenate"),
         )
     ),
-)  # fmt: skip
+)
 
 _BUILDING = (
     *(
@@ -209,24 +234,40 @@ _BUILDING = (
             *takes_ctx(module, "create_executor"),
         )
     ),
-    Change(f"{_RELAY}.build_module", "BuildModule.get_json", "tvm.relay.build_module.BuildModule.get_graph_json"),
+    Change(
+        f"{_RELAY}.build_module",
+        "BuildModule.get_json",
+        "tvm.relay.build_module.BuildModule.get_graph_json",
+    ),
     supplied(
-        _FACTORY, "ExecutorFactoryModule.__iter__", "get_graph_json(), get_lib(), get_params()",
-        "early.building.results", replaces=True,
+        _FACTORY,
+        "ExecutorFactoryModule.__iter__",
+        "get_graph_json(), get_lib(), get_params()",
+        "early.building.results",
+        replaces=True,
     ),
     adapted(_FACTORY, "ExecutorFactoryModule.__getitem__", "", "early.building.indexing_results"),
-    Change(_FACTORY, "GraphExecutorFactoryModule.get_json", f"{_FACTORY}.GraphExecutorFactoryModule.get_graph_json"),
-    Change(_FACTORY, "GraphRuntimeFactoryModule", f"{_FACTORY}.GraphExecutorFactoryModule"),
-    Change(f"{_RELAY}.backend.te_compiler", "CompileEngine", f"{_RELAY}.backend.te_compiler.TECompiler"),
     Change(
-        f"{_RELAY}.backend.graph_executor_codegen", "GraphRuntimeCodegen",
+        _FACTORY,
+        "GraphExecutorFactoryModule.get_json",
+        f"{_FACTORY}.GraphExecutorFactoryModule.get_graph_json",
+    ),
+    Change(_FACTORY, "GraphRuntimeFactoryModule", f"{_FACTORY}.GraphExecutorFactoryModule"),
+    Change(
+        f"{_RELAY}.backend.te_compiler", "CompileEngine", f"{_RELAY}.backend.te_compiler.TECompiler"
+    ),
+    Change(
+        f"{_RELAY}.backend.graph_executor_codegen",
+        "GraphRuntimeCodegen",
         f"{_RELAY}.backend.graph_executor_codegen.GraphExecutorCodegen",
     ),
     *(
-        adapted("tvm.autotvm.task", name, "ops=[relay.op.get(name)]", "early.building.extracting_tasks")
+        adapted(
+            "tvm.autotvm.task", name, "ops=[relay.op.get(name)]", "early.building.extracting_tasks"
+        )
         for name in ("extract_from_program", "extract_from_multiple_program")
     ),
-)  # fmt: skip
+)
 
 _VALUES = (
     *takes_ctx(_INTERPRETER, "Interpreter.__init__"),
@@ -236,15 +277,19 @@ _VALUES = (
     Change(f"{_RELAY}.backend.vm", "ADT", "tvm.runtime.container.ADT"),
     *moved(f"{_RELAY}.backend.vm", "tvm.runtime.vm", "Executable VirtualMachine"),
     supplied(_RELAY, "vmobj", "tvm.runtime.container", "early.values"),
-    adapted("tvm.runtime.vm", "VirtualMachine.__init__", "device=", "early.building.virtual_machine"),
+    adapted(
+        "tvm.runtime.vm", "VirtualMachine.__init__", "device=", "early.building.virtual_machine"
+    ),
     supplied(
-        "tvm.runtime.vm", "VirtualMachine.init", "VirtualMachine(executable, device)",
+        "tvm.runtime.vm",
+        "VirtualMachine.init",
+        "VirtualMachine(executable, device)",
         "early.building.init_virtual_machine",
     ),
     supplied("tvm.runtime.container", "ADT.fields", "list(value)", "early.values.tuple_fields"),
     # Code that asks whether an array has `data` would take another path.
     under_run(supplied("tvm.runtime.ndarray", "NDArray.data", "", "early.values.tensor_data")),
-)  # fmt: skip
+)
 
 _TEST_HELPERS = (
     supplied(_TESTING, "ctx_list", "tvm.testing.enabled_targets", "devices.ctx_list"),
