@@ -159,3 +159,84 @@ def test_renaming_and_reordering_alone_change_no_model():
         report = diff(old, to_json(nodes, heads, rng, "b")[0])
         assert report.model == [], f"seed {seed}"
         assert {difference.kind for difference in report.compilation} == {"names"}
+
+
+RELAY_NAMES = {
+    "relu": "nn_relu",
+    "leaky_relu": "nn_leaky_relu",
+    "__mul_scalar__": "multiply",
+    "max_pool2d": "nn_max_pool2d",
+    "conv2d": "nn_conv2d_add",
+    "batch_norm": "multiply_add",
+    "elemwise_add": "add",
+    "elemwise_sub": "subtract",
+}
+TENSOR, PER_CHANNEL = [1, 8, 4, 4], [8, 1, 1]
+WEIGHT_SHAPES = {"conv2d": [[8, 8, 1, 1], PER_CHANNEL], "batch_norm": [PER_CHANNEL] * 2}
+SHAPE_KEEPING = {
+    "channels": "8",
+    "kernel_size": "(1, 1)",
+    "pool_size": "(1, 1)",
+    "strides": "(1, 1)",
+}
+
+
+def fused(nodes, heads, rng, input_names):
+    """A deploy graph in which nodes join their only reader's kernel at random."""
+    members = {}
+    for key, node in nodes.items():
+        members[key] = []
+        for source in node["inputs"] if node["op"] not in ("conv2d", "max_pool2d") else ():
+            joined = [nodes[k]["op"] for k in (*members[key], *members.get(source, ()))]
+            fits = joined.count("conv2d") + joined.count("max_pool2d") < 2 and len(joined) < 5
+            if fits and nodes[source]["inputs"] and readers(nodes, heads, source) == 1:
+                members[key] += members.pop(source) if rng.random() < 0.7 else []
+        members[key].append(key)
+    records, shapes, ids = [], [], {}
+
+    def add(shape, **record):
+        records.append({"op": "null", "name": f"p{len(records)}", "inputs": [], **record})
+        shapes.append(shape)
+        return len(records) - 1
+
+    for key, inside in members.items():
+        if not nodes[key]["inputs"]:
+            ids[key] = add(TENSOR, name=input_names[key])
+            continue
+        inputs = []
+        for node in map(nodes.get, inside):
+            inputs += [ids[source] for source in node["inputs"] if source not in inside]
+            inputs += map(add, WEIGHT_SHAPES.get(node["op"], ()))
+        name = "_".join(
+            ["fused", *(RELAY_NAMES.get(nodes[k]["op"], nodes[k]["op"]) for k in inside)]
+        )
+        entries = [[nid, 0, 0] for nid in dict.fromkeys(inputs)]
+        ids[key] = add(
+            TENSOR, op="tvm_op", name=f"{name}_{key}", attrs={"func_name": name}, inputs=entries
+        )
+    tables = {
+        "shape": ["list_shape", shapes],
+        "dltype": ["list_str", ["float32"] * len(shapes)],
+        "storage_id": ["list_int", list(range(len(shapes)))],
+    }
+    outputs = [[ids[key], 0, 0] for key in heads]
+    return json.dumps({"nodes": records, "arg_nodes": [], "heads": outputs, "attrs": tables})
+
+
+def fusion_case(seed):
+    """A symbol graph, two fusions of it, and a fusion of it with one activation replaced."""
+    rng = random.Random(seed)
+    nodes, heads = random_graph(rng)
+    for node in nodes.values():
+        node["attrs"] = {key: SHAPE_KEEPING.get(key, text) for key, text in node["attrs"].items()}
+    symbol, names = to_json(nodes, heads, rng, "a")
+    first, second = (fused(nodes, heads, rng, names) for _ in range(2))
+    nodes[rng.choice([key for key in nodes if nodes[key]["inputs"]])]["op"] = "exp"
+    return symbol, first, second, fused(nodes, heads, rng, names)
+
+
+def test_fusion_changes_no_model_and_hides_no_new_operator():
+    for seed in range(40):
+        symbol, first, second, changed = fusion_case(seed)
+        assert diff(symbol, first).model == diff(first, second).model == [], f"seed {seed}"
+        assert not diff(symbol, changed).same_model, f"seed {seed}"

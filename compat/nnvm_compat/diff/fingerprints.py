@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
+from functools import reduce
+from operator import or_
 
 from nnvm_compat.diff import attributes, vocabulary
 from nnvm_compat.diff.model import OUTPUT, VARIABLE, Step
 from nnvm_compat.diff.views import View
 
 Prints = dict[Step, int]
+
+_MOST_FOR_CENSUS = 4000
 
 
 class Fingerprints:
@@ -73,6 +77,27 @@ class Fingerprints:
             self.depth[step], self.above[step] = extend(step, sources, own_name.get(step))
         for step in reversed(view.steps):
             self.below[step] = extend(step, [reader for reader, _ in view.readers[step]], None)[1]
+
+
+def censuses(view: View) -> dict[Step, Hashable]:
+    """How many of each operator a step depends on. At a kernel's end, no guess affects that.
+
+    The sets of ancestors make it quadratic, so large graphs go without.
+    """
+    if len(view.steps) > _MOST_FOR_CENSUS:
+        return {}
+    ancestors: dict[Step, int] = {}  # as bits
+    by_op: dict[str, int] = defaultdict(int)
+    found: dict[Step, Hashable] = {}
+    for position, step in enumerate(view.steps):
+        by_op[step.op] |= 1 << position
+        bits = ancestors[step] = reduce(
+            or_, (ancestors[r.step] for r in step.inputs), 1 << position
+        )
+        if any(reader.node is not step.node for reader, _ in view.readers[step]):
+            counts = ((op, (bits & members).bit_count()) for op, members in by_op.items())
+            found[step] = step.op, frozenset(item for item in counts if item[1])
+    return found
 
 
 def _keys_known_to_all(steps: list[Step]) -> dict[str, set[str]]:

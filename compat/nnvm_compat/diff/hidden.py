@@ -10,7 +10,7 @@ from nnvm_compat.diff.unfusing import ANYTHING
 from nnvm_compat.diff.views import View
 
 
-def pairs_within_groups(pairing: Pairing) -> list[tuple[Step, Step]]:
+def pairs_within_groups(pairing: Pairing, anchors_too: bool) -> list[tuple[Step, Step]]:
     """Pairs for a kernel's leftover steps, among the like steps that feed its group."""
     groups, found, taken = pairing.groups(), [], set[Step]()
     for view, other in (pairing.views, pairing.views[::-1]):
@@ -21,7 +21,9 @@ def pairs_within_groups(pairing: Pairing) -> list[tuple[Step, Step]]:
                     leftovers[groups.find(step.node), op].append(step)
         near: dict[Step, list[Node]] = {}
         for step in reversed(view.steps):
-            if pairing.is_placed(step) or step in taken or step.op in vocabulary.ANCHORS:
+            if pairing.is_placed(step) or step in taken:
+                continue
+            if step.op in vocabulary.ANCHORS and not anchors_too:  # alignment pairs them better
                 continue
             readers = [reader for reader, _ in view.readers[step]]
             around = [step, *readers, *(ref.step for ref in step.inputs)]

@@ -12,13 +12,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from nnvm_compat.diff import hidden, vocabulary
 from nnvm_compat.diff.alignment import align
-from nnvm_compat.diff.fingerprints import Fingerprints
+from nnvm_compat.diff.fingerprints import Fingerprints, censuses
 from nnvm_compat.diff.model import OUTPUT, UNSEEN, VARIABLE, Step
 from nnvm_compat.diff.pairing import Pairing
 from nnvm_compat.diff.views import View
 
 _LONGEST_RUN = 24
 _MOST_ROUNDS = 12
+_BY_READER, _BY_SOURCE, _BY_GUESS = range(3)  # what suggests a pair, the best first
 _MOST_NEIGHBOURS = 16  # looked at for one decision, so that a hub costs no more than other steps
 
 
@@ -35,13 +36,15 @@ class _Matcher:
         self._position = {step: i for view in (old, new) for i, step in enumerate(view.steps)}
         self._fresh: deque[Step] = deque()  # paired, with neighbours not yet looked at
         self._borders: deque[Step] = deque()  # paired, with runs not yet aligned
-        self._offers: list[tuple[int, int, int]] = []
+        self._offers: list[tuple[tuple[int, int], int, int]] = []
 
     def run(self, outputs_first: bool) -> Pairing:
         prints = self._prints
         self._pair_unique(lambda step: step.attrs["index"] if step.op == OUTPUT else None)
         for old, new in prints.named:
             self._pair(old, new)
+        if self._guessing and not outputs_first:
+            self._pair_unique((censuses(self._old) | censuses(self._new)).get)
         tables = (prints.below, prints.above) if outputs_first else (prints.above, prints.below)
         self._pair_by_print(lambda step: (prints.above[step], prints.below[step]))
         for table in tables:
@@ -80,14 +83,14 @@ class _Matcher:
             placed = len(result.partner) + len(result.host)
             if placed == len(self._position):
                 return
-            for old, new in hidden.pairs_within_groups(result):
+            for old, new in hidden.pairs_within_groups(result, anchors_too=across_changes):
                 self._pair(old, new)
             self._spread(across_changes=False)
             hidden.place(result, self._pair)
             for sources in hidden.free_sources_of_groups(result):
                 for old, new in self._likeliest(*sources):
                     if self._alike(old, new):
-                        self._offer(old, new, 0)
+                        self._offer(old, new, _BY_GUESS)
                     elif across_changes:
                         self._align(old, new)
             self._spread(across_changes)
@@ -136,25 +139,25 @@ class _Matcher:
         new, label = self._partner[old], self._prints.label
         for a, b in self._free_sources(old, new):
             if self._alike(a, b):
-                self._offer(a, b, 0)
+                self._offer(a, b, _BY_GUESS if old.guessed or new.guessed else _BY_READER)
         ours, theirs = (
             [reader for reader, _ in view.readers[step] if self._is_free(reader)]
             for view, step in ((self._old, old), (self._new, new))
         )
         for a, b in _unique(ours, theirs, label.get):
             if self._alike(a, b) and (a.op in vocabulary.ANCHORS or not (a.guessed or b.guessed)):
-                self._offer(a, b, 1)
+                self._offer(a, b, _BY_SOURCE)
 
-    def _offer(self, old: Step, new: Step, handicap: int) -> None:
-        cost = 2 * self._conflicts(old, new) + handicap
+    def _offer(self, old: Step, new: Step, evidence: int) -> None:
+        cost = self._conflicts(old, new), evidence
         heapq.heappush(self._offers, (cost, -self._position[old], -self._position[new]))
 
     def _take_best_offer(self) -> None:
-        cost, i, j = heapq.heappop(self._offers)
+        (conflicts, evidence), i, j = heapq.heappop(self._offers)
         old, new = self._old.steps[-i], self._new.steps[-j]
         if self._is_free(old) and self._is_free(new):
-            if self._conflicts(old, new) > cost // 2:
-                self._offer(old, new, cost % 2)
+            if self._conflicts(old, new) > conflicts:
+                self._offer(old, new, evidence)
             else:
                 self._pair(old, new)
 
@@ -164,7 +167,7 @@ class _Matcher:
         for view, step, other in ((self._old, old, new), (self._new, new, old)):
             for reader, position in view.readers[step][:_MOST_NEIGHBOURS]:
                 twin = self._partner.get(reader)
-                if twin:
+                if twin and not (reader.guessed or twin.guessed):
                     span = slice(position, position + 1)
                     refs = twin.inputs[
                         slice(_MOST_NEIGHBOURS) if _unordered(reader, twin) else span

@@ -1,9 +1,10 @@
 """Biases and batch norms, where a compiler has merged them. It can fold a scale but no shift."""
 
+import itertools
 from collections.abc import Iterator
 
 from nnvm_compat.diff import views
-from nnvm_compat.diff.model import Affine, Step
+from nnvm_compat.diff.model import Affine, Ref, Step
 from nnvm_compat.diff.pairing import Pairing
 from nnvm_compat.diff.report import Difference, titled
 from nnvm_compat.diff.unfusing import SOME_WEIGHTS
@@ -26,16 +27,26 @@ def chain(affine: Affine | None) -> list[Affine]:
 
 def _before_each(view: View, pairing: Pairing) -> dict[Step, _Found]:
     found: dict[Step, _Found] = {}
-    for step in view.steps:
-        own = found[step] = {}
-        for ref in step.inputs:
-            if ref.step.op in _UNORDERED or ref.step in pairing.host:
-                own.update(found[ref.step])
-            if not pairing.is_placed(ref.step):  # already reported, with whatever belongs to it
-                own[SOME_WEIGHTS] = ref.step
-            for item in chain(ref.affine):
-                effects = _UNORDERED if item.step.op == "batch_norm" else (item.step.op,)
-                own.update(dict.fromkeys(effects, item.step))
+
+    def along(ref: Ref) -> _Found:
+        passes = ref.step.op in _UNORDERED or ref.step in pairing.host
+        own = dict(found[ref.step]) if passes else {}
+        if not pairing.is_placed(ref.step):  # already reported, with whatever belongs to it
+            own[SOME_WEIGHTS] = ref.step
+        for item in chain(ref.affine):
+            effects = _UNORDERED if item.step.op == "batch_norm" else (item.step.op,)
+            own.update(dict.fromkeys(effects, item.step))
+        return own
+
+    for node, group in itertools.groupby(view.steps, key=lambda step: step.node):
+        steps = list(group)
+        outside = (ref for step in steps for ref in step.inputs if ref.step.node is not node)
+        # Any guessed step may be the one that reads a shifted input of its kernel.
+        doubt = any(step.guessed for step in steps) and any(map(along, outside))
+        for step in steps:
+            found[step] = {SOME_WEIGHTS: step} if doubt and step.guessed else {}
+            for ref in step.inputs:
+                found[step] |= along(ref)
     return found
 
 

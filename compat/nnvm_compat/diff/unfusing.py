@@ -10,7 +10,7 @@ from itertools import pairwise
 from nnvm_compat.diff import kernel_names, kernel_shapes, vocabulary
 from nnvm_compat.diff.kernel_names import Token
 from nnvm_compat.diff.model import UNSEEN, Ref, Step
-from nnvm_compat.diff.vocabulary import BINARY, VARIADIC
+from nnvm_compat.diff.vocabulary import ANCHORS, BINARY, VARIADIC
 
 ANYTHING = "<anything>"  # in `hides`, for a name that was cut short
 SOME_WEIGHTS = "<weights>"  # a step that may or may not scale and shift
@@ -38,6 +38,9 @@ class _Unfuser:
         used = (self._start, self._layer.weight if self._layer else None)
         self._spare = [i for i in range(len(kernel.inputs)) if i not in used]
         self._hides = {ANYTHING} if self._name.cut_short else set()
+        self._expansions = frozenset[str]().union(
+            *(vocabulary.EXPANSIONS.get(token.op, ()) for token in self._name.tokens)
+        )
         self._tokens = [
             Token(op, token.scalar)
             for op, token in zip(self._ops, self._name.tokens, strict=True)
@@ -118,7 +121,7 @@ class _Unfuser:
             operands[i], data = (data, []) if variadic else (data[:1], data[1:])
         # What is left is read for its shape alone, or by an operator that the name does not show.
         if not any(op.endswith("_like") and op in _MOVES for op in self._ops):
-            takers = [i for i, token in enumerate(tokens) if token.op not in vocabulary.ANCHORS]
+            takers = [i for i, token in enumerate(tokens) if token.op not in ANCHORS]
             taker = len(tokens) if self._hides or not takers else takers[-1]
             operands.setdefault(taker, []).extend(data)
         return operands
@@ -127,8 +130,9 @@ class _Unfuser:
         """Whether the kernel may hold branches, which a chain does not resemble."""
         joins = [i for i, t in enumerate(self._tokens) if _is_binary(t) or t.op in VARIADIC]
         before = self._tokens[: joins[-1]] if joins else []
-        plain = {"add", "multiply", *vocabulary.ANCHORS}
-        return any(token.op not in plain for token in before)
+        plain = {"add", "multiply", *ANCHORS}
+        late_anchor = any(token.op in ANCHORS for token in self._tokens[1:])
+        return late_anchor or any(token.op not in plain for token in before)
 
     def _weights_are_doubtful(self, operands: dict[int, list[int]]) -> bool:
         if self._hides or self._is_tangled():
@@ -148,8 +152,9 @@ class _Unfuser:
             chain.append(Step(op, kernel.node, inputs))
             last = Ref(chain[-1])
 
-        for i, token in enumerate(self._tokens):
-            if doubtful and token.op not in vocabulary.ANCHORS:
+        # Nothing is fused in before an anchor. What the name lists earlier is another branch.
+        for i, token in sorted(enumerate(self._tokens), key=lambda item: item[1].op not in ANCHORS):
+            if doubtful and token.op not in ANCHORS:
                 extend(SOME_WEIGHTS, [])
             if self._layer and token.op in vocabulary.WEIGHTED:
                 extend(token.op, [self._layer.weight, *bias, *operands.get(i, ())])
@@ -163,18 +168,28 @@ class _Unfuser:
             extend(SOME_WEIGHTS, [])
         return chain
 
+    def _wiring_is_certain(self, steps: list[Step]) -> bool:
+        """It is in a plain chain, which may start with an operator that joins the inputs."""
+        if self._hides or self._expansions or self._is_tangled():
+            return False
+        data = sum(not self._is_weight(i) for i in range(len(self._kernel.inputs)))
+        joins = [
+            step
+            for step, token in zip(steps, self._tokens, strict=False)
+            if _is_binary(token) or token.op in VARIADIC
+            if not any(ref.step in self._static for ref in step.inputs[1:])
+        ]
+        if not joins:
+            return data == 1
+        return joins == steps[:1] and joins[0].op == self._ops[0] and len(joins[0].inputs) == data
+
     def _describe(self, steps: list[Step], has_weights: bool) -> None:
         kernel, tangled = self._kernel, self._is_tangled()
         binary = BINARY.intersection(token.op for token in self._tokens)
-        first_joins_all = any(
-            step.op == self._ops[0] and len(step.inputs) == len(kernel.inputs)
-            for step in steps[:1]
-            if self._ops
-        )
+        guessed = not self._wiring_is_certain(steps)
         for step in steps:
-            step.hides = frozenset(self._hides)
-            step.guessed = bool(self._hides) or (len(kernel.inputs) > 1 and not first_joins_all)
-            step.guessed |= tangled
+            step.hides = self._expansions | self._hides
+            step.guessed = guessed and not (self._layer and step.op in vocabulary.WEIGHTED)
             if has_weights and step.op in binary:
                 step.could_be = binary
         if steps and not any(op in vocabulary.RESHAPES for op in self._ops):
@@ -183,7 +198,7 @@ class _Unfuser:
         by_op = {step.op: step for step in steps}
         for op in reversed(self._ops):
             last = by_op.get(op)
-            if last and (op in vocabulary.ANCHORS or not (tangled or self._name.cut_short)):
+            if last and (op in ANCHORS or not (tangled or self._name.cut_short)):
                 last.shape = kernel.shape
                 last.dtype = None if "cast" in self._ops or self._hides else kernel.dtype
             if op not in vocabulary.SAME_SHAPE and op != "layout_transform":

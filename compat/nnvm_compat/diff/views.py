@@ -80,14 +80,24 @@ def as_compiled(model: Model, static: set[Step], drop_reshapes: bool) -> View:
     for step in model.steps:
         if step in static:
             continue
-        if step.op != KERNEL:
+        if step.op not in (KERNEL, "add_n"):
             values[step] = add(step)
             continue
         first = next(ref for ref in step.inputs if ref.step not in static)
         values[step] = _resolved(first, values)
-        for part in unfuse(step, static):
+        for part in unfuse(step, static) if step.op == KERNEL else _additions(step, first):
             values[step] = values[part] = add(part)
     return View(model, steps, static, compiled=True)
+
+
+def _additions(total: Step, first: Ref) -> list[Step]:
+    """A sum of many, as Relay computes it."""
+    others = list(total.inputs)
+    others.remove(first)
+    parts: list[Step] = []
+    for other in others:
+        parts.append(Step("add", total.node, [Ref(parts[-1]) if parts else first, other]))
+    return parts
 
 
 def _from_variables(model: Model, static: set[Step]) -> set[Step]:
