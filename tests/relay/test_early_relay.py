@@ -206,6 +206,7 @@ def test_values_and_the_virtual_machine():
     assert isinstance(result, interpreter.TupleValue)
     assert isinstance(result.fields[1], interpreter.TensorValue)
     close(result.fields[1].asnumpy(), -noise(2))
+    assert interpreter.TupleValue(interpreter.Value.from_scalar(4))[0].asnumpy() == 4
 
 
 def test_the_prelude_and_its_numbers():
@@ -221,7 +222,10 @@ def test_the_prelude_and_its_numbers():
 def test_old_text():
     module = relay.fromtext("v0.0.4\ndef @main(%x: Tensor[(2), float32]) { %x + %x }")
     assert module["main"].body.op.name == "add"
-    assert relay.alpha_equal(relay.fromtext("v0.0.4 1 + 1"), relay.const(1) + relay.const(1))
+    total = relay.const(1) + relay.const(1)
+    assert relay.alpha_equal(relay.fromtext("v0.0.4 1 + 1"), total)
+    assert relay.alpha_equal(relay.fromtext(total.astext()), total)
+    assert relay.Span(relay.SourceName("model"), 3, 7).column == 7
 
 
 def test_rules_with_old_signatures():

@@ -1,7 +1,6 @@
 """Pass contexts, and the transforms that are called on expressions."""
 
 import functools
-import re
 from typing import Any
 
 import tvm
@@ -12,8 +11,6 @@ from tvm.relay.analysis.feature import Feature
 from nnvm_compat.restore.early.calls import Function, by_name, expects_old_behaviour
 
 _CONTEXT_ORDER = "opt_level fallback_device required_pass disabled_pass trace"
-_OLD_HEADER = re.compile(r"\A\s*v0\.0\.\d+")
-_DEFINITION = re.compile(r"^\s*(def\s+@|(extern\s+)?type\s)", re.MULTILINE)
 
 
 def _is_device(value: Any) -> bool:
@@ -197,19 +194,3 @@ def to_cps(modern: Function) -> Function:
         return modern(_prepared(func, mod), mod)
 
     return converting
-
-
-def fromtext(modern: Function) -> Function:
-    """Text that starts `v0.0.4`, or has no header: a module, or else one expression."""
-
-    @functools.wraps(modern)
-    def parsing(source: Any = None, source_name: Any = None, *, data: Any = None) -> Any:
-        text = data if source is None else source
-        if "#[version" not in text:
-            text = _OLD_HEADER.sub("", text)
-            if not _DEFINITION.search(text):
-                return relay.parse_expr(text)
-            text = '#[version = "0.0.5"]' + text
-        return modern(text, source_name or "from_string")
-
-    return parsing

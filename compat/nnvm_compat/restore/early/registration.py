@@ -76,10 +76,8 @@ def register(existing: Function | None) -> Function:
 
     @functools.wraps(modern)
     def registering(op_name: str, *args: Any, **kwargs: Any) -> Any:
-        key = args[0] if args else kwargs.get("attr_key", "")
-        if len(args) + len(kwargs) > 1 or key.startswith(
-            ("FTVM", "TOp", "FPrimal", "FQ", "target.")
-        ):
+        declared = op_name in map(str, tvm.ir.Op.list_op_names())
+        if len(args) > 1 or kwargs.keys() - {"describe"} or (args and declared):
             return tvm.ir.register_op_attr(op_name, *args, **kwargs)
         return modern(op_name, *args, **kwargs)
 

@@ -3,30 +3,40 @@
 from typing import Any
 
 import tvm
-from tvm.runtime import container
 from tvm.runtime.container import ADT, tuple_object
 
 __all__ = ["ADT", "Tensor", "TupleValue", "tuple_object"]
 
 
-class _Tensors(type):
+class _StandIn(type):
+    """Its classes make, and match, today's values."""
+
+    today: tuple[type, ...]
+
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, tvm.nd.NDArray)
+        return isinstance(instance, cls.today)
 
 
-class Tensor(metaclass=_Tensors):
+class Value(metaclass=_StandIn):
+    today = (tvm.nd.NDArray, tvm.Object)
+
+    @staticmethod
+    def from_scalar(value: Any, dtype: str | None = None) -> Any:
+        return tvm.relay.const(value, dtype).data
+
+
+class Tensor(metaclass=_StandIn):
+    today = (tvm.nd.NDArray,)
+
     def __new__(cls, arr: Any, ctx: Any = None) -> Any:
         return arr if isinstance(arr, tvm.nd.NDArray) else tvm.nd.array(arr, ctx or tvm.cpu())
 
 
-class _Tuples(type):
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, ADT)
+class TupleValue(metaclass=_StandIn):
+    today = (ADT,)
 
-
-class TupleValue(metaclass=_Tuples):
     def __new__(cls, *fields: Any) -> Any:
-        return container.tuple_object(list(fields))
+        return tuple_object(list(fields))
 
 
 tensor_data = property(lambda array: array)

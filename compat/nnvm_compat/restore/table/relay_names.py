@@ -53,6 +53,7 @@ _EXPRESSIONS = (
     Change(f"{_RELAY}.ty", "Kind", "tvm.relay.TypeKind"),
     Change("tvm.ir.type", "TypeKind.Shape", "tvm.ir.TypeKind.ShapeVar"),
     Change(f"{_RELAY}.expr", "Function", "tvm.relay.Function"),
+    adapted("tvm.ir.base", "Span.__init__", "end_line=, end_column=", "early.text.span"),
     Change(_RELAY, "register_func", "tvm.register_func"),
     Change(f"{_RELAY}.base", "NodeBase", "tvm.Object"),
     *(Change(module, "Op", "tvm.ir.Op") for module in (_RELAY, *_REGISTRY)),
@@ -69,7 +70,7 @@ _EXPRESSIONS = (
         adapted("tvm.ir.function", "BaseFunc.with_attr", "str values", "early.functions.with_attr")
     ),
     *(
-        adapted(module, "fromtext", '#[version = "0.0.5"]', "early.passes.fromtext")
+        adapted(module, "fromtext", '#[version = "0.0.5"]', "early.text.fromtext")
         for module in (_RELAY, f"{_RELAY}.parser")
     ),
     supplied(
@@ -271,6 +272,7 @@ _BUILDING = (
 
 _VALUES = (
     *takes_ctx(_INTERPRETER, "Interpreter.__init__"),
+    supplied(_INTERPRETER, "Value", "tvm.nd.array(...)", "early.values.Value"),
     supplied(_INTERPRETER, "TensorValue", "tvm.nd.array(...)", "early.values.Tensor"),
     supplied(_INTERPRETER, "TupleValue", "tuple_object([...])", "early.values.TupleValue"),
     supplied(f"{_RELAY}.backend.vm", "Tensor", "tvm.nd.array(...)", "early.values.Tensor"),
@@ -288,7 +290,11 @@ _VALUES = (
     ),
     supplied("tvm.runtime.container", "ADT.fields", "list(value)", "early.values.tuple_fields"),
     # Code that asks whether an array has `data` would take another path.
-    under_run(supplied("tvm.runtime.ndarray", "NDArray.data", "", "early.values.tensor_data")),
+    under_run(
+        supplied(
+            "tvm.runtime.ndarray", "NDArray.data", "the array itself", "early.values.tensor_data"
+        )
+    ),
 )
 
 _TEST_HELPERS = (
