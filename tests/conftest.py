@@ -4,6 +4,7 @@ import pytest
 
 # Test workers share the cores, and TVM's idle threads spin.
 os.environ.setdefault("TVM_NUM_THREADS", "1")
+os.environ["NNVM_COMPAT_CACHE"] = "0"  # the cache has tests of its own
 os.environ["TOPHUB_LOCATION"] = "NONE"
 
 

@@ -2,6 +2,8 @@
 
 import platform
 import re
+import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,7 @@ from tvm.contrib import cc, graph_runtime
 import nnvm
 import nnvm.symbol as sym
 from nnvm_compat.compiler import host
-from support import close, noise, outputs, python, random_inputs
+from support import close, execute, noise, outputs, python, random_inputs
 
 CPUINFO = Path("/proc/cpuinfo")
 needs_avx2 = pytest.mark.skipif(
@@ -58,15 +60,26 @@ def test_vector_instructions_stay_in_the_process(options, tmp_path):
 
 
 @needs_avx2
-def test_an_exported_library_is_the_portable_one(tmp_path):
-    def keep_object(_output, objects):
-        exported.append(Path(objects[0]).read_bytes())
+@pytest.mark.skipif(not shutil.which("objdump"), reason="objdump is not installed")
+def test_an_exported_library_keeps_wide_instructions_to_the_kernels_that_it_chooses(tmp_path):
+    graph, lib, params = build()
+    lib.export_library(str(tmp_path / "net.tar"))
+    with tarfile.open(tmp_path / "net.tar") as archive:
+        for name in archive.getnames():
+            (tmp_path / name).write_bytes(archive.extractfile(name).read())
+    listings = {path.name: execute(["objdump", "-d", path]).stdout for path in tmp_path.glob("*.o")}
+    assert [name for name, listing in listings.items() if AVX.search(listing)] == ["avx2.o"]
+    assert "%zmm" not in listings["avx2.o"]
 
-    _, lib, _ = build()
-    exported = []
-    lib.export_library(str(tmp_path / "net.so"), keep_object)
-    lib.save(str(tmp_path / "net.o"))
-    assert exported == [(tmp_path / "net.o").read_bytes()]
+    results, library = [], tvm.module.load(str(tmp_path / "net.tar"))
+    for kernels in ("default", "avx2", "baseline"):
+        text = graph.json().replace("tvmgen_default", f"tvmgen_{kernels}")
+        module = graph_runtime.create(text, library, tvm.cpu())
+        module.set_input(data=noise(1, 16, 8, 8), **params)
+        results += outputs(module)
+    chosen, wide, baseline = (result / abs(results[0]).max() for result in results)
+    assert chosen.tolist() == wide.tolist() != baseline.tolist()  # only one set fuses its products
+    close(wide, baseline)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 CPU")

@@ -31,7 +31,7 @@ def to_numpy(name: str, value: Any) -> Any:
 def to_tvm(name: str, value: Any) -> Any:
     if isinstance(value, tvm.nd.NDArray) and value.shape:
         return value
-    return tvm.nd.array(np.atleast_1d(to_numpy(name, value)))  # NNVM has no tensors of rank 0
+    return tvm.nd.array(np.ascontiguousarray(to_numpy(name, value)))  # of rank 1 at least
 
 
 def infer(graph: Graph, shape: Mapping[str, Any], dtype: Any) -> Graph:
@@ -51,6 +51,7 @@ class Arguments:
             if value is not None and not isinstance(value, Mapping):
                 raise TypeError(f"{label} must be a dict by input name, not {type(value).__name__}")
         self._variables = {node.name: node for node in graph.index.variables}
+        self.names = self._variables.keys()
         self.numbered = {
             f"input_{node.attrs[INPUT_NUMBER]}": name
             for name, node in self._variables.items()

@@ -1,7 +1,7 @@
 """Compiles a graph whose shapes and types are known. From here on, Relay does the work."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nnvm_compat.compiler import codegen, fusion, weights
@@ -29,51 +29,60 @@ class Options(NamedTuple):
 class Built(NamedTuple):
     graph: Graph
     library: Any
-    params: dict[str, Any]
+    params: dict[str, Any]  # those that compiling made; the graph reads given ones too
+
+
+Regenerate = Callable[[Any, str], Built]  # for another target, under another module name
 
 
 def compile_graph(
-    graph: Graph, targets: Targets, options: Options, params: Mapping[str, Any]
-) -> Built:
-    session = Session(len(graph.index.nodes))
+    graph: Graph, targets: Targets, options: Options, params: Mapping[str, Any], session: Session
+) -> tuple[Built, Regenerate]:
+    """Packed weights depend on the target, so the second function repeats only code generation."""
     try:
-        return session.run(lambda: _compile(graph, targets, options, dict(params), session))
+        fused = session.run(lambda: _Fused(graph, targets, options, params))
+
+        def generate(target: Any, module_name: str) -> Built:
+            return session.run(lambda: fused.generate(target, module_name))
+
+        return generate(targets.running, "default"), generate
     except RelayError as error:
         raise session.run(lambda: _first_failing_node(graph, targets.running)) or error from None
 
 
-def _compile(
-    graph: Graph, targets: Targets, options: Options, params: dict[str, Any], session: Session
-) -> Built:
-    lowered = lower_graph(graph)
-    function = relay_walk.run_passes(_with_updates(lowered), relay.transform.SimplifyInference())
-    if options.fold_scales or options.alter_layouts:
-        function = _optimise(function, targets, options)
-        split = weights.split_weights(function, params.keys() - lowered.updates.keys())
-        if split:
-            params |= zip(split.names, evaluate(split.precompute, params), strict=True)
-            function = relay_walk.run_passes(split.main)
-    names = [str(param.name_hint) for param in function.params]
-    fused = fusion.fuse(function, options.fuse)
-    generated = codegen.generate(fused, targets.running)
-    deploy, renamed = deploy_graph(generated.document, names, list(lowered.updates))
-    params = {name: params[name] for name in names if name in params}
-    params |= {new: generated.constants[old] for old, new in renamed.items()}
-    if targets.native is None:
-        return Built(deploy, generated.module, params)
+def regenerator(graph: Callable[[], Graph], targets: Targets, options: Options) -> Regenerate:
+    """For a build from the cache, which was made under the default settings."""
+    session = Session(0)
 
-    document = generated.document
+    def generate(target: Any, module_name: str) -> Built:
+        return session.sized_for(graph()).run(
+            lambda: _Fused(graph(), targets, options, {}).generate(target, module_name)
+        )
 
-    def generate_portable() -> Any:
-        portable = session.run(lambda: codegen.generate(fused, targets.named))
-        if portable.document != document:
-            raise NNVMError("the portable library would not fit the graph; name a CPU with -mcpu")
-        return portable.module
+    return generate
 
-    library = require("nnvm_compat.compiler.library").HostLibrary(
-        generated.module, generate_portable
-    )
-    return Built(deploy, library, params)
+
+class _Fused:
+    def __init__(
+        self, graph: Graph, targets: Targets, options: Options, params: Mapping[str, Any]
+    ) -> None:
+        lowered, self._made = lower_graph(graph), dict[str, Any]()
+        function = _with_updates(lowered)
+        function = relay_walk.run_passes(function, relay.transform.SimplifyInference())
+        if options.fold_scales or options.alter_layouts:
+            function = _optimise(function, targets, options)
+            split = weights.split_weights(function, params.keys() - lowered.updates.keys())
+            if split:
+                self._made.update(zip(split.names, evaluate(split.precompute, params), strict=True))
+                function = relay_walk.run_passes(split.main)
+        self._names = [str(param.name_hint) for param in function.params]
+        self._assigned, self._function = list(lowered.updates), fusion.fuse(function, options.fuse)
+
+    def generate(self, target: Any, module_name: str) -> Built:
+        generated = codegen.generate(self._function, target, module_name)
+        deploy, renamed = deploy_graph(generated.document, self._names, self._assigned)
+        constants = {new: generated.constants[old] for old, new in renamed.items()}
+        return Built(deploy, generated.module, self._made | constants)
 
 
 def _with_updates(lowered: Lowered) -> Expr:

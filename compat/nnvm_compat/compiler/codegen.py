@@ -1,6 +1,7 @@
 """Relay's code generation for a function that is already optimised and fused."""
 
 import contextlib
+import copy
 import json
 import threading
 from collections.abc import Callable, Iterator
@@ -8,6 +9,8 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from nnvm_compat.compiler import native_log
+from nnvm_compat.compiler.targets import with_own_kernels
+from nnvm_compat.ir.graph import Graph
 from nnvm_compat.lowering.diagnostics import quiet_relay
 from nnvm_compat.lowering.relay_walk import Expr
 from nnvm_compat.toolchain import autotvm, relay, require, tvm
@@ -37,6 +40,19 @@ class Session:
         self._num_nodes = num_nodes
         self._config = dict(tvm.transform.PassContext.current().config)
         self._tuning = autotvm.DispatchContext.current
+
+    def sized_for(self, graph: Graph) -> "Session":
+        twin = copy.copy(self)
+        twin._num_nodes = len(graph.index.nodes)
+        return twin
+
+    @property
+    def is_tuned(self) -> bool:
+        return not isinstance(self._tuning, autotvm.FallbackContext)
+
+    @property
+    def is_default(self) -> bool:
+        return not self._config and not self.is_tuned
 
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
@@ -78,15 +94,15 @@ class Session:
         worker.join()
 
 
-def generate(function: Expr, target: Any) -> Generated:
+def generate(function: Expr, target: Any, module_name: str = "default") -> Generated:
     """BuildModule is used directly because `relay.build` would download tuning logs."""
     config = dict(tvm.transform.PassContext.current().config)
     runtime = require("nnvm_compat.restore.targets").runtime_for(target)
     with tvm.transform.PassContext(opt_level=0, disabled_pass=_ALREADY_DONE, config=config):
         text, module, constants = relay.build_module.BuildModule().build(
             tvm.IRModule({"main": function}),
-            target=tvm.target.Target.canon_multi_target_and_host(target),
+            target=tvm.target.Target.canon_multi_target_and_host(with_own_kernels(target)),
             runtime=runtime,
-            mod_name="default",
+            mod_name=module_name,
         )
     return Generated(json.loads(text, strict=False), module, constants)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any, ClassVar
 
 OPT_PASS_LEVEL = {
@@ -13,17 +14,28 @@ OPT_PASS_LEVEL = {
 }
 
 
-class BuildConfig:
+_entered: dict[int, list[BuildConfig]] = {}  # by thread
+
+
+class _PerThread(type):
+    @property
+    def current(cls) -> BuildConfig:
+        """A thread that has set none follows the main one, as when there was one for all."""
+        for thread in (threading.current_thread(), threading.main_thread()):
+            for config in _entered.get(thread.ident or 0, [])[-1:]:
+                return config
+        return BuildConfig()
+
+
+class BuildConfig(metaclass=_PerThread):
     """`opt_level` switches on each pass up to that level, and `add_pass` names others."""
 
-    current: ClassVar[BuildConfig]
     defaults: ClassVar[dict[str, Any]] = {"opt_level": 2, "add_pass": None}
 
     def __init__(self, **kwargs: Any) -> None:
         for key in kwargs.keys() - self.defaults.keys():
             raise ValueError(f"unknown option {key!r}; expected {' or '.join(self.defaults)}")
         self._attr = kwargs
-        self._enclosing: list[tuple[BuildConfig, dict[str, Any]]] = []
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.defaults:
@@ -31,19 +43,15 @@ class BuildConfig:
         return self._attr.get(name, self.defaults[name])
 
     def __enter__(self) -> BuildConfig:
-        self._enclosing.append((BuildConfig.current, self._attr))
-        self._attr = BuildConfig.current._attr | self._attr
-        BuildConfig.current = self
-        return self
+        merged = BuildConfig(**(BuildConfig.current._attr | self._attr))
+        _entered.setdefault(threading.get_ident(), []).append(merged)
+        return merged
 
     def __exit__(self, ptype: object, value: object, trace: object) -> None:
-        BuildConfig.current, self._attr = self._enclosing.pop()
+        _entered[threading.get_ident()].pop()
 
     def pass_enabled(self, pass_name: str) -> bool:
         return pass_name in (self.add_pass or ()) or self.opt_level >= OPT_PASS_LEVEL[pass_name]
-
-
-BuildConfig.current = BuildConfig()
 
 
 def build_config(**kwargs: Any) -> BuildConfig:

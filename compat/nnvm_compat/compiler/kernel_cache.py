@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -69,7 +69,7 @@ class KernelCache:
     """Finding a build's groups costs a fusion pass, so it waits until somebody looks."""
 
     def __init__(self) -> None:
-        self._unread: collections.deque[tuple[Graph, Any]] = collections.deque(
+        self._unread: collections.deque[tuple[Callable[[], Graph], Any]] = collections.deque(
             maxlen=_BUILDS_REMEMBERED
         )
         self._entries: dict[Key, GraphCacheEntry] = {}
@@ -82,7 +82,8 @@ class KernelCache:
 
     def entries(self) -> dict[Key, GraphCacheEntry]:
         while self._unread:
-            graph, target = self._unread.popleft()
+            load, target = self._unread.popleft()
+            graph = load()
             for key, group in _keyed_groups(graph, target):
                 names = [
                     node.op_name for node in group.subgraph.index.nodes if not node.is_variable
@@ -106,9 +107,14 @@ class KernelCache:
         else:
             self._replacements[key] = function
 
-    def note_build(self, graph: Graph, target: Any) -> Graph:
-        """Remember a typed graph, and return it with any replaced groups swapped in."""
-        self._unread.append((graph, target))
+    @property
+    def has_replacements(self) -> bool:
+        return bool(self._replacements)
+
+    def note_build(self, typed: Callable[[], Graph], target: Any) -> None:
+        self._unread.append((typed, target))
+
+    def with_replacements(self, graph: Graph, target: Any) -> Graph:
         if not self._replacements:
             return graph
         swaps = {

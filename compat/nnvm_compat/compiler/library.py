@@ -1,23 +1,65 @@
 """The library of a plain "llvm" build. Importing this module loads TVM."""
 
 import functools
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
+from nnvm_compat.compiler import dispatch, progress
+from nnvm_compat.restore.target_text import SYSTEM_LIB_KEY
 from nnvm_compat.toolchain import tvm
+
+_HEAVY = ("conv2d", "dense")  # only with these is a second set of kernels worth its build time
+_OPAQUE_POINTERS = 15  # the first LLVM that reads the dispatcher
 
 
 class HostLibrary(tvm.runtime.Module):  # type: ignore[misc]
     """Runs code made for this CPU, and saves code that runs on any CPU of the architecture."""
 
-    def __init__(self, native: Any, generate_portable: Callable[[], Any]) -> None:
+    def __init__(
+        self, native: Any, target: Any, kernels: Sequence[str], generate: Callable[[Any, str], Any]
+    ) -> None:
+        """`generate(target, module name)` makes the same kernels again."""
         super().__init__(native.handle)
-        self._native = native
-        self._portable = functools.cache(generate_portable)
+        self._native, self._target, self._kernels = native, target, kernels
+
+        @functools.cache
+        def portable(module_name: str) -> Any:
+            features = {"mattr": dispatch.WIDE_FEATURES} if module_name == dispatch.WIDE else {}
+            with progress.shown("compiling portable code"):
+                return generate(tvm.target.Target(dict(target.export()) | features), module_name)
+
+        self._portable = portable
 
     def __del__(self) -> None:
         """The handle belongs to `_native`."""
 
     def save(self, file_name: str, fmt: str = "") -> None:
-        """`export_library` saves through this method too."""
-        self._portable().save(str(file_name), fmt)
+        """One file holds one set of kernels, so this is the baseline's."""
+        self._portable("default").save(str(file_name), fmt)
+
+    def export_library(
+        self, file_name: Any, fcompile: Any = None, addons: Any = None, **kwargs: Any
+    ) -> Any:
+        triple = str(tvm.target.codegen.llvm_get_system_triple())
+        chooses = (
+            triple.startswith("x86_64")
+            and "windows" not in triple
+            and tvm.target.codegen.llvm_version_major() >= _OPAQUE_POINTERS
+            and SYSTEM_LIB_KEY not in self._target.keys  # it registers its kernels' own names
+            and not self.imported_modules
+            and any(word in name for name in self._kernels for word in _HEAVY)
+        )
+        if not chooses:
+            return super().export_library(file_name, fcompile=fcompile, addons=addons, **kwargs)
+        with tempfile.TemporaryDirectory() as folder:
+            objects = [Path(folder, f"{name}.o") for name in (dispatch.BASELINE, dispatch.WIDE)]
+            for path in objects:
+                self._portable(path.stem).save(str(path))
+            source = Path(folder, "dispatcher.ll")
+            empty = tvm.get_global_func("codegen.LLVMModuleCreate")("llvm", "dispatcher")
+            source.write_text(dispatch.dispatcher(empty.get_source(), self._kernels))
+            addons = [*map(str, objects), *(addons or ())]
+            dispatcher = tvm.runtime.load_module(str(source))
+            return dispatcher.export_library(file_name, fcompile=fcompile, addons=addons, **kwargs)

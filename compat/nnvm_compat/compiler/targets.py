@@ -6,7 +6,9 @@ from nnvm_compat.compiler import host
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.lowering.diagnostics import quiet_relay
 from nnvm_compat.restore.target_text import SYSTEM_LIB_KEY
-from nnvm_compat.toolchain import tvm
+from nnvm_compat.toolchain import require, tvm
+
+OWN_KERNELS = "nnvm_cpu"  # a target key, by which Relay finds the kernels in `kernels/`
 
 
 class Targets(NamedTuple):
@@ -25,6 +27,28 @@ def parse(target: Any) -> Any:
         except (tvm.TVMError, ValueError) as error:
             cause = str(error).strip().splitlines()[-1]
             raise NNVMError(f"{target!r} is not a target that TVM knows: {cause}") from None
+
+
+def takes_own_kernels(target: Any) -> bool:
+    """Only where the target leaves it open: `-libs` and `-device` ask for particular kernels."""
+    is_open = not target.libs and not target.attrs.get("device")
+    is_cpu = set(target.keys) <= {"cpu", "arm_cpu", SYSTEM_LIB_KEY}
+    return bool(target.kind.name == "llvm" and is_cpu and is_open)
+
+
+def with_own_kernels(target: Any) -> Any:
+    if not takes_own_kernels(target):
+        return target
+    require("nnvm_compat.compiler.kernels.strategies")
+    return _with_keys(target, [OWN_KERNELS, *target.keys])
+
+
+def without_own_kernels(target: Any) -> Any:
+    return _with_keys(target, [key for key in target.keys if key != OWN_KERNELS])
+
+
+def _with_keys(target: Any, keys: list[str]) -> Any:
+    return tvm.target.Target(dict(target.export()) | {"keys": keys})
 
 
 def _names_no_cpu(target: Any) -> bool:

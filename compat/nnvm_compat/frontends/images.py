@@ -141,7 +141,7 @@ def source_positions(old: int, new: int, convention: str, scale: float | None = 
     """Where each of `new` pixels lies among the `old` ones. The conventions have ONNX's names."""
     pixels, scale = np.arange(new, dtype="float64"), scale or new / old
     if convention == "align_corners":
-        return pixels * (old - 1) / max(1, old * scale - 1)
+        return pixels * (old - 1) / max(1, new - 1)
     if convention == "asymmetric":
         return pixels / scale
     if convention == "tf_half_pixel_for_nn":

@@ -23,6 +23,12 @@ def is_extended(op: Op) -> bool:
     return any(registered(kind, op.name) is not None for kind in _KINDS)
 
 
+def is_stock(op: Op) -> bool:
+    """Declared by this package, with nothing registered for it."""
+    is_ours = type(op).__module__.startswith("nnvm_compat.")
+    return is_ours and not is_extended(op) and registered("alter_op_layout", op.name) is None
+
+
 def placeholders(tensors: Sequence[Tensor]) -> list[Any]:
     return [tvm.te.placeholder(tensor.shape, tensor.dtype) for tensor in tensors]
 

@@ -1,6 +1,6 @@
 """FoldScaleAxis: move a per-channel scale next to a conv2d into its weight.
 
-`build` uses Relay's pass instead. This one is for scripts that want the result as a Graph.
+Relay's pass gives no Graph back, and `build` uses it only along with Relay's blocked layouts.
 """
 
 import collections

@@ -154,6 +154,12 @@ def _layer_norm(call: Call, x: Value, scale: Value, bias: Value | None = None) -
     return out + bias.symbol if bias else out
 
 
+@converts("MeanVarianceNormalization")
+def _mean_variance_norm(call: Call, x: Value) -> Symbol:
+    axes = call.attrs.get("axes", (0, 2, 3))
+    return elementwise.standardised(x.symbol, call.attrs.get("epsilon", 1e-9) ** 2, axis=axes)
+
+
 @converts("LRN")
 def _lrn(call: Call, x: Value) -> Symbol:
     attrs = {"alpha": 1e-4, "beta": 0.75, "bias": 1.0}
@@ -177,6 +183,11 @@ def _recurrent(call: Call, *_: Value | None) -> None:
     call.refuse(clip=None, input_forget=0, layout=0)
     if call.attrs.get("direction") == "reverse":
         raise UnsupportedError("direction=reverse")
+
+
+@converts("SpaceToDepth")
+def _space_to_depth(call: Call, x: Value) -> None:
+    call.refuse(mode="DCR")  # Relay converts it, but knows no other order
 
 
 @converts("PRelu")

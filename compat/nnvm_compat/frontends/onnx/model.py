@@ -20,7 +20,7 @@ from nnvm_compat.toolchain import np, relay, require
 _STANDARD_DOMAINS = ("", "ai.onnx")
 # Of the operators that Relay's importer knows, those that NNVM's operators can express.
 THROUGH_RELAY = """BitShift ConstantOfShape DepthToSpace Expand GatherElements GatherND Hardmax
-    MeanVarianceNormalization Mod OneHot Range Shrink SpaceToDepth Tile Where""".split()
+    Mod OneHot Range Shrink Tile Where""".split()
 SUPPORTED = frozenset((*CONVERTERS, *THROUGH_RELAY))
 
 

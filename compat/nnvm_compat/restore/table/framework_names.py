@@ -29,6 +29,8 @@ def old_framework_module(name: str) -> tuple[str, ...]:
 CHANGES = (
     # Relay's ONNX importer reads onnx.mapping, which is gone.
     supplied("tvm.relay.frontend.onnx", "get_type", "", "old_onnx.get_type", replaces=True),
+    # Relay rebuilds this table of build options for every extent of every tensor that it lowers.
+    Change("tvm.relay.backend.te_compiler", "libinfo", "", adapter="functools.cache"),
     # NumPy
     *(
         Change("numpy", name, f"builtins.{name}", changes_behaviour=True)

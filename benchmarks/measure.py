@@ -1,0 +1,110 @@
+"""One measurement of `models.py`, in a process of its own. It also runs on NNVM 0.6, Python 3.7."""
+
+import json
+import resource
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+RUNS = 30
+
+
+def timed(work):
+    start = time.perf_counter()
+    result = work()
+    return result, time.perf_counter() - start
+
+
+def peak_mebibytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def runtime(side):
+    if side == "relay":
+        from tvm.contrib import graph_executor
+
+        return graph_executor
+    from tvm.contrib import graph_runtime
+
+    return graph_runtime
+
+
+def run_times(run):
+    run()
+    times = [timed(run)[1] for _ in range(3)]
+    times += [timed(run)[1] for _ in range(RUNS if times[0] < 0.1 else RUNS // 4)]
+    return statistics.median(times)
+
+
+def execute(side, graph, library, params, data):
+    import tvm
+
+    module, seconds = timed(lambda: runtime(side).create(graph, library, tvm.cpu()))
+    module.load_params(bytearray(params))
+    module.set_input("data", data)
+    run = run_times(module.run)
+    output = module.get_output(0)
+    array = output.numpy() if side == "relay" else output.asnumpy()
+    return {"load": seconds, "run": run, "output": array.ravel().tolist()}
+
+
+def build_with_nnvm(folder, target, level, shape):
+    import tvm  # noqa: F401
+
+    import nnvm.compiler
+
+    net = nnvm.graph.load_json((folder / "symbol.json").read_text())
+    params = nnvm.compiler.load_param_dict(bytearray((folder / "params").read_bytes()))
+    with nnvm.compiler.build_config(opt_level=level):
+        (graph, library, params), seconds = timed(
+            lambda: nnvm.compiler.build(net, target, {"data": shape}, params=params)
+        )
+    return graph.json(), library, lambda: nnvm.compiler.save_param_dict(params), seconds
+
+
+def build_with_relay(folder, target, level, shape):
+    import tvm
+    from tvm import relay
+
+    network = tvm.IRModule.from_expr(tvm.ir.load_json((folder / "relay.json").read_text()))
+    params = dict(tvm.runtime.load_param_dict((folder / "params").read_bytes()))
+    with tvm.transform.PassContext(opt_level=level):
+        built, seconds = timed(lambda: relay.build(network, target, params=params))
+    save = tvm.runtime.save_param_dict
+    return built.get_graph_json(), built.get_lib(), lambda: save(built.get_params()), seconds
+
+
+def measure(side, stage, folder, target, level):
+    data = np.load(folder / "data.npy")
+    if side == "onnxruntime":
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(str(folder / "net.onnx"))
+        run = run_times(lambda: session.run(None, {"data": data}))
+        return {"run": run, "output": session.run(None, {"data": data})[0].ravel().tolist()}
+    graph_file, params_file, library_file = (
+        folder / f"{side}.deploy.{kind}" for kind in ("json", "params", "so")
+    )
+    if stage == "reload":
+        import tvm
+
+        load = tvm.runtime.load_module if side == "relay" else tvm.module.load
+        library = load(str(library_file))
+        return execute(side, graph_file.read_text(), library, params_file.read_bytes(), data)
+    build = build_with_relay if side == "relay" else build_with_nnvm
+    graph, library, params, seconds = build(folder, target, level, data.shape)
+    result = {"build": seconds, "memory": peak_mebibytes()}
+    result.update(execute(side, graph, library, params(), data))
+    if stage == "export":
+        result["export"] = timed(lambda: library.export_library(str(library_file)))[1]
+        graph_file.write_text(graph)
+        params_file.write_bytes(params())
+    return result
+
+
+if __name__ == "__main__":
+    side, stage, folder, target, level = sys.argv[1:]
+    print(json.dumps(measure(side, stage, Path(folder), target, int(level))))

@@ -1,0 +1,138 @@
+"""Build and run four networks here, with plain `relay.build`, with ONNX Runtime and with NNVM 0.6.
+
+Each side runs in processes of its own, with the threads that it takes by default.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import tvm
+from to_onnx import to_onnx
+
+import nnvm.compiler
+from nnvm import testing
+from nnvm.to_relay import to_relay
+
+IMAGE = (1, 3, 224, 224)
+MODELS = {
+    "resnet-18": (lambda: testing.resnet.get_workload(batch_size=1, num_layers=18), IMAGE),
+    "mobilenet": (lambda: testing.mobilenet.get_workload(batch_size=1), IMAGE),
+    "squeezenet": (lambda: testing.squeezenet.get_workload(batch_size=1, version="1.1"), IMAGE),
+    "dcgan": (lambda: testing.dcgan.get_workload(batch_size=1), (1, 100)),
+}
+SETTINGS = {"llvm": ("llvm", 2), "avx2": ("llvm -mcpu=core-avx2", 3)}
+PLAIN = {"NNVM_COMPAT_DISABLE": "1", "TOPHUB_LOCATION": "NONE"}
+# A heading, and the factor from seconds or mebibytes.
+COLUMNS = {
+    "build": ("Build, s", 1), "rebuild": ("Again, s", 1), "load": ("Create, s", 1),
+    "with_export": ("Build and export, s", 1), "run": ("Run, ms", 1e3),
+    "reloaded": ("Reloaded, ms", 1e3), "memory": ("Peak, MiB", 1),
+}  # fmt: skip
+
+
+def prepare(model, folder):
+    make, shape = MODELS[model]
+    net, params = make()
+    # The zoo's weights shrink the signal at each layer, until every side agrees on a constant.
+    arrays = {
+        name: value.numpy() * (2 if "weight" in name else 1) for name, value in params.items()
+    }
+    np.save(folder / "data.npy", np.linspace(-1, 1, np.prod(shape), dtype="float32").reshape(shape))
+    (folder / "symbol.json").write_text(nnvm.graph.create(net).json())
+    (folder / "params").write_bytes(nnvm.compiler.save_param_dict(arrays))
+    function, _ = to_relay(net, {"data": shape}, "float32", params)
+    (folder / "relay.json").write_text(tvm.ir.save_json(function))
+    (folder / "net.onnx").write_bytes(to_onnx(net, shape, arrays).SerializeToString())
+
+
+def measure(python, environment, *arguments):
+    command = [python, Path(__file__).with_name("measure.py"), *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def compare(folder, setting, reference):
+    fresh_cache = {"NNVM_COMPAT_CACHE": "1", "NNVM_COMPAT_CACHE_DIR": str(folder / "cache")}
+    sides = {"nnvm-compat": (sys.executable, fresh_cache), "relay": (sys.executable, PLAIN)}
+    sides |= {"NNVM 0.6": (reference, {})} if reference else {}
+    rows, outputs = {}, []
+    for side, process in sides.items():
+        stages = ("export", "reload", "again") if side == "nnvm-compat" else ("export", "reload")
+        row, reloaded, *again = (
+            measure(*process, side, s, folder, *SETTINGS[setting]) for s in stages
+        )
+        outputs += [result.pop("output") for result in (row, reloaded, *again)]
+        rows[side] = row | {
+            "reloaded": reloaded["run"],
+            "with_export": row["build"] + row["export"],
+        }
+        rows[side] |= {"rebuild": again[0]["build"]} if again else {}
+    if setting == "llvm":
+        rows["onnxruntime"] = measure(sys.executable, PLAIN, "onnxruntime", "run", folder, "", 0)
+        outputs.append(rows["onnxruntime"].pop("output"))
+    for output in outputs[1:]:
+        np.testing.assert_allclose(output, outputs[0], rtol=1e-3, atol=1e-4 * np.ptp(outputs[0]))
+    return rows
+
+
+def print_rows(model, setting, rows):
+    for side, row in rows.items():
+        cells = []
+        for key, (_, factor) in COLUMNS.items():
+            value = row.get(key, 0) * factor
+            cell = f"{value:.{0 if value >= 100 else 1 if value >= 1 else 2}f}" if value else ""
+            if value and side != "nnvm-compat":
+                cell += f" ({row[key] / rows['nnvm-compat'][key]:.1f}x)"
+            cells.append(cell)
+        print("|", " | ".join([model, setting, side, *cells]), "|", flush=True)
+
+
+def draw(results, path):
+    import matplotlib.pyplot as plt
+
+    figure, panels = plt.subplots(1, 2, figsize=(9, 3), sharey=True, layout="constrained")
+    for panel, key in zip(panels, ("run", "build"), strict=True):
+        heading, factor = COLUMNS[key]
+        for offset, side in enumerate(next(iter(results.values()))):
+            values = [rows[side].get(key, np.nan) * factor for rows in results.values()]
+            bars = panel.barh(np.arange(len(results)) + offset * 0.22, values, 0.2, label=side)
+            panel.bar_label(bars, fmt="%.3g", padding=2, fontsize=8)
+        panel.set(xlabel=f'{heading} (plain "llvm"; less is better)', xmargin=0.1)
+        panel.spines[["top", "right"]].set_visible(False)
+    panels[0].set_yticks(np.arange(len(results)) + 0.22, results)
+    panels[0].invert_yaxis()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.savefig(path, dpi=90)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
+    parser.add_argument("--reference-python", help="an interpreter that has the original NNVM")
+    parser.add_argument("--chart", type=Path, help='draw the plain "llvm" figures in this file')
+    options = parser.parse_args()
+    headings = ["Model", "Target", "Side", *(heading for heading, _ in COLUMNS.values())]
+    print("|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|")
+    plain = {}
+    for model in options.models:
+        with tempfile.TemporaryDirectory() as folder:
+            prepare(model, Path(folder))
+            for setting in options.settings:
+                rows = compare(Path(folder), setting, options.reference_python)
+                print_rows(model, setting, rows)
+                plain |= {model: rows} if setting == "llvm" else {}
+    if options.chart and plain:
+        draw(plain, options.chart)
+
+
+if __name__ == "__main__":
+    main()

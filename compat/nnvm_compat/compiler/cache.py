@@ -1,0 +1,99 @@
+"""The build cache: one zip file of JSON and LLVM bitcode for each build. Any fault is a miss."""
+
+import contextlib
+import functools
+import hashlib
+import io
+import json
+import logging
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import nnvm_compat
+from nnvm_compat import files
+from nnvm_compat.errors import NNVMError
+from nnvm_compat.toolchain import require, tvm
+
+SWITCH_VARIABLE = "NNVM_COMPAT_CACHE"  # "0" turns the cache off
+FOLDER_VARIABLE = "NNVM_COMPAT_CACHE_DIR"
+MOST_BYTES = 256 * 2**20
+
+_SUFFIX = ".nnvm-build"
+_log = logging.getLogger("nnvm")
+
+
+def is_enabled() -> bool:
+    return os.environ.get(SWITCH_VARIABLE, "").lower() not in ("0", "off", "false")
+
+
+def folder() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_dir("nnvm-compat"))
+
+
+@functools.cache
+def _versions() -> list[object]:
+    """Files' sizes and times too, so that an edited or rebuilt install starts afresh."""
+    paths = [
+        *sorted(Path(nnvm_compat.__file__).parent.rglob("*.py")),
+        Path(tvm._ffi.base._LIB._name),
+    ]
+    stamps = [
+        (str(path), stat.st_size, stat.st_mtime_ns) for path in paths for stat in [path.stat()]
+    ]
+    return [nnvm_compat.__version__, require("tvm").__version__, stamps]
+
+
+def key_for(description: object) -> str:
+    return hashlib.sha256(json.dumps([_versions(), description]).encode()).hexdigest()
+
+
+def read(key: str) -> dict[str, bytes] | None:
+    path = folder() / f"{key}{_SUFFIX}"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            parts = archive.infolist()
+            if archive.comment != key.encode() or sum(p.file_size for p in parts) > MOST_BYTES:
+                return None
+            entry = {part.filename: archive.read(part) for part in parts}  # checks each CRC
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        return None
+    with contextlib.suppress(OSError):
+        path.touch()  # the least recently used go first
+    return entry
+
+
+def write(key: str, entry: Mapping[str, bytes]) -> None:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.comment = key.encode()
+        for name, part in entry.items():
+            archive.writestr(name, part)
+    try:
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds code that will be run
+        files.write_atomically({folder() / f"{key}{_SUFFIX}": content.getvalue()})
+        trim(MOST_BYTES)
+    except (OSError, NNVMError) as error:
+        _log.info("the build was not cached: %s", error)
+
+
+def entries() -> dict[Path, int]:
+    """Their sizes, most recently used first."""
+    found = []
+    for path in folder().glob(f"*{_SUFFIX}"):
+        with contextlib.suppress(FileNotFoundError):  # another process may be trimming
+            stat = path.stat()
+            found.append((stat.st_mtime_ns, path, stat.st_size))
+    return {path: size for _, path, size in sorted(found, reverse=True)}
+
+
+def trim(most_bytes: int) -> None:
+    total = 0
+    for path, size in entries().items():
+        total += max(1, size)
+        if total > most_bytes:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""CPU kernels that Relay uses in place of its untuned defaults. Importing these loads TVM."""

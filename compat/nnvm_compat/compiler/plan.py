@@ -1,0 +1,63 @@
+"""A build as far as it is independent of the params' values, and its form in the cache."""
+
+from __future__ import annotations
+
+import functools
+import json
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nnvm_compat.compiler.backend import Built, Options
+from nnvm_compat.errors import NNVMError
+from nnvm_compat.ir import json_writer
+from nnvm_compat.ir.graph import Graph
+from nnvm_compat.passes.serialise import reader
+from nnvm_compat.toolchain import tvm
+
+
+@dataclass
+class Plan:
+    compiled: Callable[[], Graph]  # the typed graph that went to Relay; read only when asked for
+    options: Options
+    weights: Graph  # from the given params to the computed ones
+    weight_names: list[str]
+    built: Built
+
+    @property
+    def can_be_stored(self) -> bool:
+        library = self.built.library
+        return library.type_key == "llvm" and not library.imported_modules and not self.built.params
+
+    def to_entry(self) -> dict[str, bytes]:
+        graphs = {"compiled": self.compiled(), "weights": self.weights, "deploy": self.built.graph}
+        entry = {
+            f"{name}.json": json.dumps(json_writer.to_document(g)) for name, g in graphs.items()
+        }
+        entry["plan.json"] = json.dumps([self.options, self.weight_names])
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "code.bc")
+            self.built.library.save(str(path))
+            return {name: text.encode() for name, text in entry.items()} | {
+                path.name: path.read_bytes()
+            }
+
+    @classmethod
+    def from_entry(cls, entry: Mapping[str, bytes]) -> Plan | None:
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "code.bc")
+                path.write_bytes(entry[path.name])
+                library = tvm.runtime.load_module(str(path), "ll")
+            options, weight_names = json.loads(entry["plan.json"])
+            return cls(
+                functools.cache(functools.partial(reader().read, entry["compiled.json"])),
+                Options(*options),
+                reader().read(entry["weights.json"]),
+                weight_names,
+                Built(reader().read(entry["deploy.json"]), library, dict[str, Any]()),
+            )
+        except (KeyError, OSError, ValueError, NNVMError, tvm.TVMError):
+            return None

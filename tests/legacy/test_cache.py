@@ -1,0 +1,138 @@
+"""The build cache."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import tvm
+from click.testing import CliRunner
+from tvm import autotvm
+from tvm.contrib import graph_runtime
+
+import nnvm
+import nnvm.symbol as sym
+from nnvm_compat.cli.main import main
+from nnvm_compat.compiler import cache, codegen
+from support import close, load, noise, outputs, python, random_inputs, run
+
+
+@pytest.fixture(autouse=True)
+def compilations(tmp_path, monkeypatch):
+    """Turns the cache on, and lists the targets that code is then generated for."""
+    monkeypatch.setenv(cache.SWITCH_VARIABLE, "1")
+    monkeypatch.setenv(cache.FOLDER_VARIABLE, str(tmp_path / "my cache"))
+    seen, generate = [], codegen.generate
+
+    def counting(function, target, *rest):
+        seen.append(target)
+        return generate(function, target, *rest)
+
+    monkeypatch.setattr(codegen, "generate", counting)
+    return seen
+
+
+def add(amount=1, shape=(2,), dtype="float32", **options):
+    net = sym.__add_scalar__(sym.Variable("x"), scalar=amount, name="sum")
+    data = noise(*shape, dtype=dtype)
+    close(run(net, {"x": data}, **options), data + amount)
+
+
+@pytest.mark.parametrize("level", [2, 3])
+def test_a_second_build_compiles_nothing_and_takes_new_weights(level, compilations, tmp_path):
+    net = sym.batch_norm(sym.conv2d(sym.Variable("x"), channels=2, kernel_size=(2, 2)))
+    params = random_inputs(net, x=(1, 2, 3, 3))
+    data = {"x": params.pop("x")}
+    first = load(net, data, params, level=level)[1].json()
+    params = {name: value * 2 for name, value in params.items()}
+    with nnvm.compiler.build_config(opt_level=level):
+        graph, lib, folded = nnvm.compiler.build(net, "llvm", {"x": (1, 2, 3, 3)}, params=params)
+    assert len(compilations) == 1 and graph.json() == first
+
+    lib.export_library(str(tmp_path / "net.so"))
+    for library in (lib, tvm.module.load(str(tmp_path / "net.so"))):
+        module = graph_runtime.create(graph, library, tvm.cpu())
+        module.set_input(**data, **folded)
+        close(outputs(module)[0], run(net, data | params, level=0))
+
+
+def test_another_process_finds_the_entry():
+    add()
+    source = """
+        import nnvm
+        from nnvm_compat.compiler import codegen
+        codegen.generate = None
+        net = nnvm.sym.__add_scalar__(nnvm.sym.Variable("x"), scalar=1, name="sum")
+        print(nnvm.compiler.build(net, "llvm", {"x": (2,)})[0].index.num_nodes)
+    """
+    assert python(source).stdout == "2\n"
+
+
+def test_whatever_affects_the_result_is_a_miss(compilations, registrations, monkeypatch):
+    add()
+    add(amount=2)
+    add(shape=(3,))
+    add(dtype="float64")
+    add(level=0)
+    add(target="llvm -opt-level=1")
+    with autotvm.apply_history_best([]):
+        add()
+    with tvm.transform.PassContext(config={"tir.disable_vectorize": True}):
+        add()
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "_versions", lambda: ["another release"])
+        add()
+    assert len(compilations) == 9
+    add()
+    assert len(compilations) == 9
+    nnvm.top.register_pattern("__add_scalar__", nnvm.top.OpPattern.OPAQUE)
+    add()
+    assert len(compilations) == 10
+
+
+@pytest.mark.parametrize("place", [0, 0.2, 0.6, None])
+def test_a_damaged_entry_is_rebuilt(place, compilations):
+    add()
+    (path,) = cache.entries()
+    content = bytearray(path.read_bytes())
+    if place is not None:
+        content[int(len(content) * place)] ^= 0xFF
+    path.write_bytes(content if place is not None else content[:-30])
+    add()
+    add()
+    assert len(compilations) == 2
+
+
+def test_the_least_recently_used_entries_go_first(compilations, monkeypatch):
+    add(1)
+    add(2)
+    for age, path in enumerate(cache.entries()):
+        os.utime(path, (1000 - age, 1000 - age))
+    monkeypatch.setattr(cache, "MOST_BYTES", sum(cache.entries().values()) * 5 // 4)
+    for amount in (1, 3, 1):
+        add(amount)
+    assert len(compilations) == 3 and len(cache.entries()) == 2
+
+
+def test_it_can_be_cleared_switched_off_or_unwritable(monkeypatch):
+    add()
+    (cache.folder() / "notes.txt").write_text("not the cache's")
+    assert "1 builds" in CliRunner().invoke(main, ["cache"]).output
+    assert "0 builds" in CliRunner().invoke(main, ["cache", "--clear"]).output
+    monkeypatch.setenv(cache.SWITCH_VARIABLE, "0")
+    add()
+    assert os.listdir(cache.folder()) == ["notes.txt"]
+    monkeypatch.setenv(cache.SWITCH_VARIABLE, "1")
+    monkeypatch.setenv(cache.FOLDER_VARIABLE, str(cache.folder() / "notes.txt" / "below"))
+    add()
+
+
+def test_builds_from_several_threads_are_right_and_keep_their_own_levels():
+    def job(number):
+        net, data = sym.relu(sym.Variable("x") + number % 2), {"x": noise(3)}
+        module, graph, _ = load(net, data, level=number % 3)
+        close(outputs(module)[0], (data["x"] + number % 2).clip(0))
+        return graph.index.num_nodes
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(job, range(12))) == [3, 2, 2] * 4
+    assert nnvm.compiler.build_module.BuildConfig.current.opt_level == 2
