@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from nnvm_compat import limits
 from nnvm_compat.errors import NNVMError
 
 PathLike = str | os.PathLike[str]
@@ -19,14 +20,25 @@ def naming(path: PathLike) -> Iterator[None]:
     try:
         yield
     except NNVMError as error:
-        raise NNVMError(f"{os.fspath(path)}: {error}") from None
+        error.args = (f"{os.fspath(path)}: {error}",)
+        raise
+    except MemoryError:
+        raise NNVMError(f"{os.fspath(path)}: too large for the memory that is free") from None
     except OSError as error:
         raise NNVMError(f"{os.fspath(path)}: {error.strerror or error}") from None
 
 
-def read_bytes(path: PathLike) -> bytes:
-    with naming(path):
-        return Path(path).read_bytes()
+def read_bytes(path: PathLike, most: int = limits.FILE_BYTES) -> bytes:
+    with naming(path), open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        limits.check(size, most, "bytes")
+        if size:
+            return file.read()
+        chunks = bytearray()  # a pipe or a device, which may never end
+        while chunk := file.read(2**20):
+            chunks += chunk
+            limits.check(len(chunks), min(most, limits.GRAPH_BYTES), "bytes from a pipe")
+        return bytes(chunks)
 
 
 def refuse_pointer(content: str | bytes | bytearray | memoryview) -> None:

@@ -114,7 +114,7 @@ X = ("null", "x", [])
     "text, message",
     [
         (SMALL[:300], "not valid graph JSON"),
-        ("version https://git-lfs.github.com/spec/v1", "it begins 'version https://git-lfs"),
+        ("version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
         ("[]", "not a graph"),
         (document(X, ("exp", "e", [[7, 0]])), "'e'.*beyond the graph's 2 nodes"),
         (document(X, ("exp", "e", [[-1, 0]])), "'e'.*expected a reference"),

@@ -18,8 +18,4 @@ def save_param_dict(params: Mapping[str, Any]) -> bytearray:
 
 def load_param_dict(param_bytes: bytes | bytearray) -> dict[str, Any]:
     """TVM arrays by name. Cut or damaged data raises NNVMError."""
-    if not isinstance(param_bytes, bytes | bytearray | memoryview):
-        raise NNVMError(
-            f"expected params as bytes, got {type(param_bytes).__name__}; open the file with 'rb'"
-        )
     return {name: tvm.nd.array(array) for name, array in params_format.decode(param_bytes).items()}

@@ -31,8 +31,10 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except NNVMError as error:
-            click.echo(f"nnvm-compat: {_one_line(str(error))}", err=True)
+        except BrokenPipeError:  # click handles it
+            raise
+        except (NNVMError, OSError, MemoryError) as error:
+            click.echo(f"nnvm-compat: {_one_line(str(error) or 'out of memory')}", err=True)
             ctx.exit(ERROR_STATUS)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED_STATUS)

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
+from nnvm_compat import files, limits
 from nnvm_compat.errors import NNVMError, Origin
 from nnvm_compat.ir import graph_attrs
 from nnvm_compat.ir.graph import KERNEL, Attribute, Graph, Numbering
@@ -20,11 +21,19 @@ def parse_document(text: str | bytes | bytearray) -> dict[str, Any]:
     """JSON text or bytes as data, shown to have a graph's outline."""
     if not isinstance(text, str | bytes | bytearray):
         raise NNVMError(f"expected graph JSON as str or bytes, got {type(text).__name__}")
+    limits.check(len(text), limits.GRAPH_BYTES, "bytes of graph JSON")
+    files.refuse_pointer(text)
     try:
-        # NNVM wrote control characters in names unescaped, hence strict=False.
-        source = text.removeprefix("\ufeff") if isinstance(text, str) else text
-        document = json.loads(source, strict=False)
-    except (ValueError, RecursionError) as error:
+        source = text if isinstance(text, str) else text.decode(json.detect_encoding(text))
+        source = source.removeprefix("\ufeff")
+        document = json.loads(source, strict=False)  # NNVM left control characters unescaped
+        if (
+            not source.isascii() or "\\u" in source
+        ):  # half of a surrogate pair could be neither printed nor saved
+            json.dumps(document, ensure_ascii=False).encode()
+    except RecursionError:
+        raise NNVMError("not valid graph JSON: it is nested too deeply") from None
+    except ValueError as error:
         raise NNVMError(f"not valid graph JSON: {error}; it begins {text[:48]!r}") from None
     _check_outline(document)
     return document  # type: ignore[no-any-return]
@@ -34,6 +43,7 @@ def _check_outline(document: Any) -> None:
     for key in ("nodes", "arg_nodes", "heads"):
         if not isinstance(document, dict) or not isinstance(document.get(key), list):
             raise NNVMError(f"not a graph: expected a JSON object with a list {key!r}")
+    limits.check(len(document["nodes"]), limits.NODES, "nodes")
     for nid, record in enumerate(document["nodes"]):
         for key, kind in (("op", str), ("name", str), ("inputs", list)):
             if not isinstance(record, dict) or not isinstance(record.get(key), kind):
@@ -65,10 +75,12 @@ class Reader:
     def read(self, text: str | bytes | bytearray) -> Graph:
         return self.read_document(parse_document(text))
 
-    def read_document(self, document: dict[str, Any]) -> Graph:
+    def read_document(self, document: dict[str, Any], depth: int = 0) -> Graph:
+        limits.check(depth, limits.NESTING, "levels of subgraphs")
         records = document["nodes"]
         self._refuse_unknown_operators(records)
-        nodes = [self._node(record) for record in records]
+        nodes = [self._node(record, depth) for record in records]
+        limits.check(sum(node.num_outputs for node in nodes), limits.ENTRIES, "outputs of nodes")
         for node, record in zip(nodes, records, strict=True):
             try:
                 node.inputs = [_entry(nodes, reference) for reference in record["inputs"]]
@@ -102,7 +114,7 @@ class Reader:
             )
             raise NNVMError(f"the graph uses operators that NNVM does not have: {listing}")
 
-    def _node(self, record: dict[str, Any]) -> Node:
+    def _node(self, record: dict[str, Any], depth: int) -> Node:
         node = Node(None, record["name"], origin=self._origin)
         try:
             node.attrs = node_attributes(record)
@@ -112,7 +124,7 @@ class Reader:
                 raise NNVMError("expected a variable to have no inputs")
             for subgraph in _optional(record, "subgraphs", list):
                 _check_outline(subgraph)
-                node.subgraphs += (self.read_document(subgraph),)
+                node.subgraphs += (self.read_document(subgraph, depth + 1),)
         except NNVMError as error:
             raise node_error(node.name, record["op"], self._origin, error) from None
         return node

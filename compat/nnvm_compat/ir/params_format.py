@@ -5,6 +5,7 @@ import struct
 from collections.abc import Mapping
 from typing import Any
 
+from nnvm_compat import files, limits
 from nnvm_compat.errors import NNVMError
 
 _LIST_MAGIC = 0xF7E58D4F05049CB7
@@ -12,7 +13,6 @@ _TENSOR_MAGIC = 0xDD5E40F096B4A13F
 _CPU = 1
 _KINDS = ("int", "uint", "float")  # DLPack type codes, by position
 _BITS = {"int": (8, 16, 32, 64), "uint": (1, 8, 16, 32, 64), "float": (16, 32, 64)}
-_MAX_RANK = 32  # NumPy 1's limit
 # Magic, reserved, device type, device id, rank, type code, bits, lanes.
 _TENSOR_HEADER = "QQiiiBBH"
 
@@ -39,8 +39,13 @@ def encode(arrays: Mapping[str, Any]) -> bytearray:
 
 class Cursor:
     def __init__(self, data: bytes | bytearray | memoryview) -> None:
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise NNVMError(
+                f"expected params as bytes, got {type(data).__name__}; open the file with 'rb'"
+            )
         self.data = memoryview(data).cast("B")
         self.offset = 0
+        files.refuse_pointer(self.data)
 
     def error(self, problem: str) -> NNVMError:
         return NNVMError(f"damaged params data at byte {self.offset}: {problem}")
@@ -55,6 +60,11 @@ class Cursor:
     def unpack(self, fields: str, what: str) -> tuple[int, ...]:
         return struct.unpack("<" + fields, self.take(struct.calcsize("<" + fields), what))
 
+    def finish(self) -> None:
+        """Bytes left over mean that a count was damaged, and that arrays would go missing."""
+        if self.offset < len(self.data):
+            raise self.error(f"{len(self.data) - self.offset} bytes follow the last array")
+
     def names(self, count: int) -> list[str]:
         names = []
         for position in range(count):
@@ -63,6 +73,8 @@ class Cursor:
                 names.append(str(self.take(length, f"name {position} of {count}"), "utf-8"))
             except UnicodeDecodeError:
                 raise self.error(f"name {position} is not UTF-8") from None
+        if len(set(names)) < count:
+            raise self.error("two arrays have the same name")
         return names
 
 
@@ -75,14 +87,16 @@ def decode(data: bytes | bytearray | memoryview) -> dict[str, Any]:
     names = cursor.names(count)
     if cursor.unpack("Q", "the array count") != (count,):
         raise cursor.error(f"expected {count} arrays, one for each name")
-    return {name: _read_array(cursor, f"param {name!r}") for name in names}
+    arrays = {name: _read_array(cursor, f"param {name!r}") for name in names}
+    cursor.finish()
+    return arrays
 
 
 def _read_array(cursor: Cursor, what: str) -> Any:
     import numpy
 
     magic, _, _, _, rank, code, bits, lanes = cursor.unpack(_TENSOR_HEADER, what)
-    if magic != _TENSOR_MAGIC or not 0 <= rank <= _MAX_RANK:
+    if magic != _TENSOR_MAGIC or not 0 <= rank <= limits.RANK:
         raise cursor.error(f"{what} does not start with a tensor header")
     if code >= len(_KINDS) or bits not in _BITS[_KINDS[code]] or lanes != 1:
         raise cursor.error(f"{what} has an unknown type (code {code}, {bits} bits, {lanes} lanes)")

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+from nnvm_compat import limits
 from nnvm_compat.errors import NNVMError
 
 Shape = tuple[int, ...]
@@ -37,6 +38,7 @@ def from_user(value: Iterable[Any], what: str) -> Shape:
 
 
 def check_extents(shape: Shape) -> None:
+    limits.check(len(shape), limits.RANK, "axes")
     if any(extent < 0 or extent > MAX_EXTENT for extent in shape):
         raise NNVMError(
             f"expected extents from 1 to {MAX_EXTENT} (or 0 for unknown), got shape {shape}"

@@ -1,11 +1,13 @@
 """A whole graph, with its shapes and types inferred, as Relay expressions."""
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from nnvm_compat import limits
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir import dtypes
 from nnvm_compat.ir.graph import Graph
@@ -41,6 +43,10 @@ class TypedGraph:
         shape, dtype = tuple(self._shapes[eid]), dtypes.from_code(self._codes[eid])
         if dtype is None or not shape or 0 in shape:
             raise entry.node.error(f"expected a known shape and type, got {shape} and {dtype}")
+        try:
+            limits.check(math.prod(shape), limits.ELEMENTS, "elements in a tensor")
+        except NNVMError as error:
+            raise entry.node.error(error) from None
         return Tensor(shape, dtype)
 
     def tensors(self, entries: Sequence[Entry]) -> list[Tensor]:

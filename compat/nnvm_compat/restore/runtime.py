@@ -16,6 +16,11 @@ class ExecutorError(NNVMError, tvm.TVMError, ValueError):  # type: ignore[misc]
     """Also the types that TVM raises for these mistakes, which scripts may catch."""
 
 
+def last_line(error: Exception) -> str:
+    """TVM's errors start with its own stack."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[-1].strip()
+
+
 def _check_fits(what: str, slot: Any, shape: tuple[int, ...], dtype: str) -> None:
     if math.prod(shape) != math.prod(slot.shape) or dtype != slot.dtype:
         raise ExecutorError(
@@ -80,6 +85,16 @@ class GraphModule(graph_executor.GraphModule):  # type: ignore[misc]
         _check_fits(what, slot, out.shape, out.dtype)
         return slot.copyto(out)
 
+    def run(self, **inputs: Any) -> None:
+        try:
+            super().run(**inputs)
+        except tvm.TVMError as error:
+            if isinstance(error, NNVMError):
+                raise
+            raise ExecutorError(
+                f"a kernel failed; was the library built with this graph? {last_line(error)}"
+            ) from None
+
     def load_params(self, params_bytes: bytes | bytearray) -> None:
         for name, array in params_format.decode(params_bytes).items():
             slot = self._get_input(name)
@@ -91,15 +106,17 @@ class GraphModule(graph_executor.GraphModule):  # type: ignore[misc]
 def create(graph_json_str: Any, libmod: Any, ctx: Any = None, device: Any = None) -> GraphModule:
     """The graph is a built Graph, or its JSON as text or bytes."""
     graph, device = executor_json.read(graph_json_str), device if ctx is None else ctx
+    if not isinstance(libmod, tvm.runtime.Module):
+        raise ExecutorError(f"expected a library from build or tvm.module.load, got {libmod!r:.60}")
     try:
         executor = graph_executor.create(executor_json.to_text(graph), libmod, device)
     except tvm.TVMError as error:
         _, missing, function = str(error).strip().rpartition("no such function in module: ")
-        if not missing:
-            raise
-        raise ExecutorError(
-            f"the library has no function {function!r}: it was not built with this graph"
-        ) from None
+        if missing:
+            raise ExecutorError(
+                f"the library has no function {function!r}: it was not built with this graph"
+            ) from None
+        raise ExecutorError(f"the graph cannot be set up: {last_line(error)}") from None
     module = GraphModule(executor.module, device)
     module.old_input_names.update(executor_json.old_input_names(graph))
     return module

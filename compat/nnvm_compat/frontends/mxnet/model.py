@@ -1,12 +1,13 @@
 """Walks MXNet's symbol JSON, which is the same whether it comes from MXNet or from a file."""
 
+import contextlib
 import inspect
 import os
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+from nnvm_compat import files, limits
 from nnvm_compat.compiler.arguments import to_tvm
 from nnvm_compat.errors import NNVMError, caller_origin
 from nnvm_compat.frontends.common import UnsupportedError, refuse_unsupported
@@ -31,7 +32,9 @@ def from_mxnet(
     if hasattr(symbol, "collect_params"):
         symbol, params = _trace(symbol)
     params |= _arrays(arg_params) | _arrays(aux_params)
-    net = _Importer(json_reader.parse_document(_json_of(symbol))).convert()
+    text = _json_of(symbol)
+    with files.naming(symbol) if _is_path(symbol) else contextlib.nullcontext():
+        net = _Importer(json_reader.parse_document(text)).convert()
     return net, {name: to_tvm(name, array) for name, array in params.items()}
 
 
@@ -47,11 +50,16 @@ def _trace(block: Any) -> tuple[Any, dict[str, Any]]:
     return mxnet.sym.Group(outputs) if isinstance(outputs, list | tuple) else outputs, params
 
 
+def _is_path(symbol: Any) -> bool:
+    is_text = isinstance(symbol, str) and ("\n" in symbol or symbol.lstrip("\ufeff ")[:1] == "{")
+    return isinstance(symbol, str | os.PathLike) and not is_text
+
+
 def _json_of(symbol: Any) -> Any:
     if hasattr(symbol, "tojson"):
         return symbol.tojson()
-    if isinstance(symbol, os.PathLike) or (isinstance(symbol, str) and '"nodes"' not in symbol):
-        return Path(symbol).read_bytes()
+    if _is_path(symbol):
+        return files.read_bytes(symbol, limits.GRAPH_BYTES)
     if isinstance(symbol, str | bytes | bytearray):
         return symbol
     raise ValueError(
@@ -61,7 +69,9 @@ def _json_of(symbol: Any) -> Any:
 
 def _arrays(params: Any) -> dict[str, Any]:
     if isinstance(params, str | os.PathLike):
-        params = Path(params).read_bytes()
+        content = files.read_bytes(params)
+        with files.naming(params):
+            return _arrays(content)
     if isinstance(params, bytes | bytearray):
         params = params_file.decode(params)
     if not isinstance(params or {}, Mapping):

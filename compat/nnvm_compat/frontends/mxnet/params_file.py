@@ -4,6 +4,7 @@ import math
 import struct
 from typing import Any
 
+from nnvm_compat import limits
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir.params_format import Cursor
 from nnvm_compat.toolchain import np
@@ -11,7 +12,6 @@ from nnvm_compat.toolchain import np
 _LIST_MAGIC = 0x112
 _WIDE_EXTENTS, _WITH_STORAGE, _NUMPY_SHAPES = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE = 0
-_MAX_RANK = 32
 _TYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")
 
 
@@ -25,6 +25,7 @@ def decode(data: bytes | bytearray) -> dict[str, Any]:
     if cursor.unpack("Q", "the name count") != (count,):
         raise cursor.error(f"expected {count} names; a list saved without names is not params")
     named = zip(cursor.names(count), arrays, strict=True)
+    cursor.finish()
     return {name: array for name, array in named if array is not None}
 
 
@@ -37,7 +38,7 @@ def _read_array(cursor: Cursor, what: str) -> Any:
     rank = cursor.unpack("i", what)[0] if versioned else first
     if rank == (-1 if first == _NUMPY_SHAPES else 0):
         return None
-    if not 0 <= rank <= _MAX_RANK:
+    if not 0 <= rank <= limits.RANK:
         raise cursor.error(f"{what} does not start with an array header")
     *shape, _device_type, _device, code = cursor.unpack(
         f"{rank}{'q' if versioned else 'I'}iii", what
