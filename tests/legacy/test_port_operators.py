@@ -12,7 +12,7 @@ import pytest
 import tvm
 
 import nnvm
-from nnvm_compat.port import api_rules, project, results
+from nnvm_compat.port import api_rules, bundle, project, results
 from porting import load_module, recorded, replay
 
 EVERYTHING = bool(os.environ.get("NNVM_COMPAT_ALL_CASES"))
@@ -20,6 +20,7 @@ FORWARD = {case["id"]: case for case in recorded("run2") if "network" not in cas
 FIRST_OF_EACH = {name.rpartition("-")[0]: name for name in reversed(FORWARD)}
 CHOSEN = list(FORWARD) if EVERYTHING else sorted({*FIRST_OF_EACH.values(), *list(FORWARD)[::9]})
 WITH_GRADIENTS = {case["id"] for case in recorded("gradient_values")}
+HELPERS = ("bind", "_compile", "gradients", "next_name")
 # These read shapes or hold state, so they stay on the shim in every form.
 NEVER = ("expand_like", "block_grad", "_assign", "mask", "multibox_transform", "non_max", "nms")
 
@@ -32,13 +33,10 @@ def ported(tmp_path_factory):
         f"def case{number}():\n{textwrap.indent(FORWARD[name]['source'], '    ')}\n    return out\n"
         for number, name in enumerate(CHOSEN)
     ]
-    uses = "def uses(x):\n    x = sym.relu(x)\n    nnvm.compiler.build(x)\n    gradients(x, x)\n"
-    imports = (
-        "import nnvm\nimport nnvm.symbol as sym\nfrom nnvm.compiler.graph_util import gradients\n"
-    )
-    (folder / "cases.py").write_text("\n".join([imports, *functions, uses]))
-    for path, content in project.port([folder]).after.items():
-        path.write_bytes(content)
+    imports = "import nnvm\nimport nnvm.symbol as sym\n"
+    (folder / "cases.py").write_text("\n".join([imports, *functions]))
+    (folder / "cases.py").write_bytes(project.port([folder]).after[folder / "cases.py"])
+    (folder / "relay_helpers.py").write_text(bundle.helper_source(HELPERS))
     with pytest.MonkeyPatch.context() as patch:
         helpers = load_module(folder / "relay_helpers.py")
         patch.setitem(sys.modules, "relay_helpers", helpers)

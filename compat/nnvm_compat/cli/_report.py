@@ -64,12 +64,13 @@ def totals(report: Report) -> dict[str, int]:
     return {status: counts[status] for status in STATUSES}
 
 
-def total_line(report: Report, noun: str) -> str:
+def total_line(report: Report) -> str:
     parts = ", ".join(f"{status}: {count}" for status, count in totals(report).items())
     unread = f" {counted(len(report.unreadable), 'file')} could not be read." * bool(
         report.unreadable
     )
-    return f"{counted(len(report.findings), noun)} in {counted(report.scanned, 'file')} ({parts}).{unread}"
+    found = f"{counted(len(report.findings), 'legacy use')} in {counted(report.scanned, 'file')}"
+    return f"{found} ({parts}).{unread}"
 
 
 def print_json(report: Report, **more: Any) -> None:

@@ -21,7 +21,7 @@ _LEVELS = ("any", "shim", "unsupported")
 )
 @click.pass_context
 def check(context: click.Context, paths: tuple[Path, ...], as_json: bool, fail_on: str) -> None:
-    """List each use of NNVM, TOPI and the old TVM in scripts and notebooks, running none of them."""
+    """List each use of NNVM, TOPI and the old TVM in scripts and notebooks. Runs none."""
     from nnvm_compat.port import project
 
     with _report.progress_bar() as progress:
@@ -30,6 +30,6 @@ def check(context: click.Context, paths: tuple[Path, ...], as_json: bool, fail_o
         _report.print_json(report)
     else:
         _report.print_findings(report, report.findings)
-        _report.say(_report.total_line(report, "legacy use"))
+        _report.say(_report.total_line(report))
     failing = list(_report.totals(report).values())[_LEVELS.index(fail_on) :]
     context.exit(int(any(failing) or bool(report.unreadable)))

@@ -135,16 +135,15 @@ def port(
             report, changed=changed, written=written, **{"tests": tests} if verify else {}
         )
     else:
+        did = "Ported" if written else "Would port"
         if not (written or check or verify):
             _preview(report)
         for path in report.after if written or check else ():
-            say(f"{'Ported' if written else 'Would port'} {path}")
+            say(f"{did} {path}")
         _report.print_findings(report, [f for f in report.findings if not f.follows])
-        did = "Ported" if written else "Would port"
-        say(
-            f"{did} {counted(sum(report.ported.values()), 'use')}, changing {counted(len(report.after), 'file')}."
-        )
-        say(f"Left: {_report.total_line(report, 'legacy use')}")
+        uses, changed_files = sum(report.ported.values()), counted(len(report.after), "file")
+        say(f"{did} {counted(uses, 'use')}, changing {changed_files}.")
+        say(f"Left: {_report.total_line(report)}")
         if verify:
             _print_states(states)
         if report.after and not (written or check):

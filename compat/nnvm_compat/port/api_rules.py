@@ -171,7 +171,7 @@ def _create_graph(file: File, use: Use, name: str) -> None:
     given = bind(call := _call(file, use), ["symbol", "need_backward"])
     if given.keys() != {"symbol"}:
         raise Declined("it appends gradients")
-    require_symbol(file.flow[given["symbol"].value], _EXPRESSIONS)
+    require_symbol(file.flow[given["symbol"].value], _NETWORKS)
     use.replace(call, operand(given["symbol"].value), "the expression itself")
 
 

@@ -10,14 +10,15 @@ from pathlib import Path
 import libcst as cst
 
 HELPER = "relay_helpers"
-HELPER_HEAD = '''"""Build and test utilities for code that was ported to Relay. They need only TVM and NumPy.
+HELPER_HEAD = '''"""Build and test utilities for code that was ported to Relay.
 
-Written by `port`, which adds to this file as more code is ported.
+They need only TVM and NumPy. Written by `port`, which rewrites this file when more is needed.
 """
 '''
 _PROJECT = "nnvm_compat"
+_HELPER_FILES = ("walk", "typing_calls", "binding", "gradient", "building", "checking")
 _HELPER_MODULES = (
-    *(f"port.helper.{name}" for name in ("walk", "binding", "gradient", "building", "checking")),
+    *(f"port.helper.{name}" for name in _HELPER_FILES),
     "restore.old_topi",
 )
 

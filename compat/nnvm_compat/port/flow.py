@@ -5,16 +5,16 @@ caller puts there.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
 import libcst as cst
-from libcst.helpers import get_full_name_for_node
 
 from nnvm_compat.port import names
 from nnvm_compat.port import values as v
-from nnvm_compat.port.flow_expressions import Evaluator, parameters
+from nnvm_compat.port.flow_expressions import parameters
+from nnvm_compat.port.flow_statements import Block
 from nnvm_compat.port.results import Arguments
 from nnvm_compat.port.sources import Source
 from nnvm_compat.port.values import NOTHING, Class, Function, Kind, Ref, Scope, Unit, Value, only
@@ -24,7 +24,12 @@ _INSTALLED = ("nnvm", "tvm", "topi", "numpy")  # never a scanned file of that na
 
 
 class Flow:
-    def __init__(self, sources: Sequence[Source]) -> None:
+    """What `muted` units pass to other code is left out, so that it cannot hold that code back."""
+
+    def __init__(
+        self, sources: Sequence[Source], units: dict[cst.CSTNode, Unit], muted: Collection[Unit]
+    ) -> None:
+        self.units, self.muted = units, muted
         self.heap = v.Heap()
         self.values: dict[cst.CSTNode, Value] = {}
         self.stored: dict[cst.CSTNode, Value] = {}  # by assignment to an attribute or an item
@@ -38,7 +43,6 @@ class Flow:
         self.classes: dict[cst.CSTNode, Class] = {}
         self.class_scopes: dict[cst.CSTNode, Scope] = {}
         self.fixtures: dict[str, set[Function]] = defaultdict(set)
-        self.units: dict[cst.CSTNode, Unit] = {}
         self.modules = {source: Scope(source) for source in sources}
         self._by_path = {_module_path(s.path): scope for s, scope in self.modules.items()}
         self.mentioned = {w for w in _WORDS for source in sources if w.encode() in source.content}
@@ -49,17 +53,20 @@ class Flow:
     def __getitem__(self, node: cst.CSTNode | None) -> Value:
         return self.values.get(node, NOTHING) if node else NOTHING
 
+    def unit(self, source: Source, node: cst.BaseStatement) -> Unit:
+        return self.units.setdefault(node, Unit(source, node, len(self.units)))
+
     def _settle(self) -> None:
         self.heap.grew = True
         while self.heap.grew:
             self.heap.grew = False
             for source, scope in self.modules.items():
-                block = _Block(self, scope, Unit(source, cst.SimpleStatementLine([])), None)
+                block = Block(self, scope, Unit(source, cst.SimpleStatementLine([]), -1), None)
                 for statement in source.tree.body:
-                    block.unit = self.units.setdefault(statement, Unit(source, statement))
+                    block.unit = self.unit(source, statement)
                     block.run(statement)
             for function in list(self.functions.values()):
-                _Block(self, function.scope, function.unit, function).run_function(function)
+                Block(self, function.scope, function.unit, function).run_function(function)
 
     def _suppose_callers(self) -> None:
         for function in self.functions.values():
@@ -115,7 +122,7 @@ class Flow:
                 self.give(key[0], key[2], only(v.SYMBOL))
 
     def module(self, importer: Source, name: str, level: int = 0) -> Value:
-        """A scanned module, looked for beside the importer and above it, or else an installed one."""
+        """A scanned module, found beside the importer or above it, or else an installed one."""
         parts, folders = name.split(".") if name else [], importer.path.absolute().parents
         if level or parts[0] not in _INSTALLED:
             for folder in list(folders)[level - 1 : level] if level else folders:
@@ -141,216 +148,3 @@ class Flow:
 
 def _module_path(path: Path) -> Path:
     return path.absolute().parent if path.stem == "__init__" else path.absolute().with_suffix("")
-
-
-class _Block(Evaluator):
-    def run_function(self, function: Function) -> None:
-        params, node = function.node.params, function.node
-        for param in (*parameters(function)[1], params.star_arg, params.star_kwarg):
-            if isinstance(param, cst.Param):
-                self._supply_fixture(function, param.name.value)
-                self.store(param.name.value, self.heap[function, "parameter", param.name.value])
-        if isinstance(node, cst.Lambda):
-            self.heap.add((function, "result"), self.value(node.body))
-        else:
-            self.run(node.body)
-
-    def _supply_fixture(self, function: Function, name: str) -> None:
-        own = getattr(getattr(function.node, "name", None), "value", "")
-        if own.startswith("test") or function in self.flow.fixtures.get(own, ()):
-            for fixture in self.flow.fixtures.get(name, ()):
-                source = fixture.unit.source
-                if source is self.scope.source or source.path.name == "conftest.py":
-                    supplied = self.heap[fixture, "yielded"] or self.heap[fixture, "result"]
-                    self.flow.give(function, name, supplied)
-                    self.flow.needs[self.unit].add(fixture)
-
-    def run(self, node: cst.CSTNode | None) -> None:
-        method = getattr(self, f"_run_{type(node).__name__}", None)
-        if method:
-            method(node)
-        elif isinstance(node, cst.BaseExpression):
-            self.value(node)
-        elif node is not None:
-            for child in (
-                getattr(node, "body", None) if isinstance(node, _SUITES) else node.children
-            ):
-                self.run(child)
-
-    def _merge(self, other: dict[str, Value]) -> None:
-        for name, value in other.items():
-            self.local[name] = self.local.get(name, NOTHING) | value
-
-    def _maybe(self, *nodes: cst.CSTNode | None) -> None:
-        before = dict(self.local)
-        for node in nodes:
-            self.run(node)
-        self._merge(before)
-
-    def _run_If(self, node: cst.If) -> None:
-        self.value(node.test)
-        before = dict(self.local)
-        self.run(node.body)
-        taken, self.local = self.local, before
-        self.run(node.orelse)
-        self._merge(taken)
-
-    def _run_For(self, node: cst.For | cst.While) -> None:
-        items = self.heap.keys(self.value(node.iter)) if isinstance(node, cst.For) else NOTHING
-        before = None
-        while before != self.local:
-            before = dict(self.local)
-            if isinstance(node, cst.For):
-                self.assign(node.target, items)
-            else:
-                self.value(node.test)
-            self.run(node.body)
-            self._merge(before)
-        self._maybe(node.orelse)
-
-    _run_While = _run_For
-
-    def _run_Try(self, node: cst.Try) -> None:
-        for part in (node.body, *node.handlers, node.orelse, node.finalbody):
-            self._maybe(part)
-
-    def _run_MatchCase(self, node: cst.MatchCase) -> None:
-        self._maybe(node.guard, node.body)
-
-    def _run_ExceptHandler(self, node: cst.ExceptHandler) -> None:
-        self.value(node.type)
-        if node.name:
-            self.assign(node.name.name, only(v.OTHER))
-        self.run(node.body)
-
-    def _run_WithItem(self, node: cst.WithItem) -> None:
-        value = self.value(node.item)
-        if node.asname:
-            self.assign(node.asname.name, value)
-
-    def _run_Assign(self, node: cst.Assign) -> None:
-        value = self.value(node.value)
-        for target in node.targets:
-            self.assign(target.target, value)
-        if alias := module_alias(self.flow, node):
-            self.flow.imported.add((self.scope, alias.value))
-            self.flow.origins[alias] = (self.scope, alias.value)
-
-    def _run_AnnAssign(self, node: cst.AnnAssign) -> None:
-        self.value(node.annotation.annotation)
-        if node.value:
-            self.assign(node.target, self.value(node.value))
-
-    def _run_AugAssign(self, node: cst.AugAssign) -> None:
-        old, operand = self.value(node.target), self.value(node.value)
-        for box in (atom for atom in old if isinstance(atom, v.Box)):
-            self.heap.add((box, "items"), self.heap.items(operand))
-        self.assign(node.target, self.combine(node, old, operand))
-
-    def _run_Return(self, node: cst.Return) -> None:
-        self.heap.add((self.function, "result"), self.value(node.value))
-
-    def _run_Global(self, node: cst.Global) -> None:
-        module = self.flow.modules[self.scope.source]
-        self.declared.update((item.name.value, module) for item in node.names)
-
-    def _run_Nonlocal(self, node: cst.Nonlocal) -> None:
-        for item in node.names:
-            self.value(item.name)
-            self.declared[item.name.value] = self.flow.origins.get(item.name, [self.scope])[0]
-
-    def _bind_import(self, alias: cst.ImportAlias, name: str, value: Value) -> None:
-        self.flow.values[alias] = self.flow[alias] | value
-        self.flow.origins[alias] = key = (self.scope, name)
-        source = self.flow.origins.get(alias.name)  # in a scanned module, it may be a variable
-        if v.refs(value) and (source is None or source in self.flow.imported):
-            self.flow.imported.add(key)
-        self.store(name, value)
-
-    def _run_Import(self, node: cst.Import) -> None:
-        for alias in node.names:
-            name = alias.evaluated_name if alias.asname else names.root(alias.evaluated_name)
-            module = self.flow.module(self.scope.source, name)
-            self._bind_import(alias, alias.evaluated_alias or name, module)
-
-    def _run_ImportFrom(self, node: cst.ImportFrom) -> None:
-        name = get_full_name_for_node(node.module) if node.module else ""
-        self.flow.values[node] = module = self.flow.module(
-            self.scope.source, name or "", len(node.relative)
-        )
-        if isinstance(node.names, cst.ImportStar):
-            self.heap.grew |= not module <= self.scope.star_imports
-            self.scope.star_imports |= module
-            return
-        for alias in node.names:
-            member = alias.evaluated_name
-            value = NOTHING.union(*(self.attribute(m, member, alias.name, module) for m in module))
-            self.flow.values[alias.name] = value
-            self._bind_import(alias, alias.evaluated_alias or member, value)
-
-    def _run_FunctionDef(self, node: cst.FunctionDef) -> Function:
-        function = self.define(node)
-        self.union(p.annotation.annotation for p in parameters(function)[1] if p.annotation)
-        self.value(node.returns and node.returns.annotation)
-        for decorator in (item.decorator for item in node.decorators):
-            self.value(decorator)
-            called = v.refs(self.flow[getattr(decorator, "func", decorator)])
-            if "pytest.fixture" in called:
-                self.flow.fixtures[node.name.value].add(function)
-            if "pytest.mark.parametrize" in called and isinstance(decorator, cst.Call):
-                self._parametrize(function, decorator)
-        self.store(node.name.value, only(function))
-        return function
-
-    def _parametrize(self, function: Function, call: cst.Call) -> None:
-        if len(call.args) < 2:
-            return
-        listed, rows = call.args[0].value, self.heap.keys(self.flow[call.args[1].value])
-        texts = [item.value for item in getattr(listed, "elements", ())] or [listed]
-        joined = ",".join(getattr(text, "raw_value", "") for text in texts)
-        keys = joined.replace(",", " ").split()
-        for position, key in enumerate(keys):
-            self.flow.give(function, key, self.heap.items(rows, position) if keys[1:] else rows)
-
-    def _run_ClassDef(self, node: cst.ClassDef) -> None:
-        self.union(item.decorator for item in node.decorators)
-        own = self.flow.classes.setdefault(node, Class())
-        for base in self.union(arg.value for arg in node.bases):
-            if isinstance(base, Class) and not own.family and (base.family or base) is not own:
-                own.family, self.heap.grew = base.family or base, True
-        scope = self.flow.class_scopes.setdefault(node, Scope(self.scope.source, self.scope, True))
-        body = _Block(self.flow, scope, self.unit, self.function)
-        for statement in node.body.body:
-            body.unit = self.unit
-            if isinstance(statement, cst.FunctionDef):
-                if self.unit.node is node:
-                    body.unit = self.flow.units.setdefault(statement, Unit(scope.source, statement))
-                method = body._run_FunctionDef(statement)
-                decorators = v.refs(
-                    NOTHING.union(*(self.flow[d.decorator] for d in statement.decorators))
-                )
-                if "builtins.staticmethod" not in decorators and parameters(method)[0]:
-                    method.owner = own
-                    self.flow.give(method, parameters(method)[0][0].name.value, only(own))
-                value = only(method)
-                if {"builtins.property", "functools.cached_property"} & {*decorators}:
-                    value = self.heap[method, "result"]
-                body.write((own.family or own, statement.name.value), value)
-            else:
-                before = dict(body.local)
-                body.run(statement)
-                for name, value in body.local.items() - before.items():
-                    body.write((own.family or own, name), value)
-        self.store(node.name.value, only(own))
-
-
-_SUITES = (cst.IndentedBlock, cst.SimpleStatementLine, cst.SimpleStatementSuite)
-
-
-def module_alias(flow: Flow, node: cst.Assign) -> cst.Name | None:
-    """The name in `sym = nnvm.symbol`, which is as good as an import."""
-    target, found = node.targets[0].target, v.refs(flow[node.value])
-    is_alias = len(node.targets) == len(found) == len(flow[node.value]) == 1
-    return (
-        target if is_alias and isinstance(target, cst.Name) and names.is_module(found[0]) else None
-    )

@@ -155,8 +155,10 @@ class Evaluator:
             return self.heap[key]
         if atom in (v.GRAPH, v.BUILT) and name in ("index", "symbol"):
             return only(v.INDEX if name == "index" else v.SYMBOL) | v.having(owner, v.OPERATOR)
-        if atom in (v.FOREIGN, v.MIXED) or v.having(only(atom), v.PARAMETER):
-            return only(v.FOREIGN if atom == v.FOREIGN else v.MIXED)
+        if atom in (v.FOREIGN, v.MIXED, v.OPAQUE):
+            return only(atom)
+        if v.having(only(atom), v.PARAMETER):
+            return only(v.MIXED)
         return NOTHING if atom == v.NONE or v.having(only(atom), v.OPERATOR) else _OTHER
 
     def _SimpleString(self, node: cst.SimpleString) -> Value:
@@ -252,6 +254,8 @@ class Evaluator:
         if both & v.SYMBOLS and not isinstance(node.operator, cst.Modulo):
             step = {Kind(v.OPERATOR, (f"__{name}_symbol__", False))} if name else set()
             return v.having(both, v.OPERATOR) | step | {v.SYMBOL}
+        if v.OPAQUE in both:
+            return only(v.OPAQUE)
         boxes = frozenset(atom for atom in left | right if isinstance(atom, Box))
         if boxes and not isinstance(node.operator, cst.Modulo):
             dicts = any(isinstance(box, Box) and box.is_dict for box in boxes)
@@ -303,7 +307,8 @@ class Evaluator:
         result = NOTHING
         for atom in callee:
             if isinstance(atom, Function):
-                result |= self.flow.enter(atom, given)
+                muted = self.unit in self.flow.muted and atom.unit not in self.flow.muted
+                result |= self.flow.enter(atom, Arguments(star=only(v.OPAQUE)) if muted else given)
             elif isinstance(atom, Class):  # the class, or an instance of it
                 result |= {atom}
                 for name in ("__init__", "__call__"):
@@ -320,6 +325,8 @@ class Evaluator:
                 self.flow.note_call(atom.name, node, given)
                 self._call_back(given)
                 result |= results.of_external(self.heap, node, atom.name, given)
+            elif atom in v.SYMBOLS:  # composing
+                result |= {v.OPAQUE}
             elif atom != v.NONE:
                 result |= self.attribute(atom, "", node, NOTHING)
         return result

@@ -1,4 +1,4 @@
-"""A ported file's imports: adding Relay's, dropping NNVM's, and moving what the shim still needs."""
+"""A ported file's imports: adding Relay's, dropping NNVM's, moving what the shim still needs."""
 
 import re
 from collections import defaultdict
@@ -64,7 +64,7 @@ class Imports:
         gains = any(
             unit.source is file.source
             and unit not in regions.held
-            and (regions.tied[unit] or regions.calls[unit])
+            and (regions.tied[unit] or regions.links.calls[unit])
             for unit in plan.flow.units.values()
         )
         for use in (use for use in file.uses if use in plan.bindings):
@@ -127,8 +127,13 @@ class Imports:
         self.added.setdefault(f"{module}.", f"import {module}")
 
     def statements(self) -> list[str]:
-        order = sorted(self.added, key=lambda k: (k == HELPER, self.added[k][0] == "f", k))
-        return [self.added[key] for key in order]
+        plain = sorted(line for key, line in self.added.items() if key != HELPER and line[0] == "i")
+        members: dict[str, list[str]] = defaultdict(list)
+        for line in sorted(line for key, line in self.added.items() if key != HELPER):
+            package, _, member = line.partition(" import ")
+            members[package] += [member] * bool(member)
+        merged = [f"{start} import {', '.join(found)}" for start, found in members.items() if found]
+        return [*plain, *merged, *filter(None, [self.added.get(HELPER)])]
 
     def copies_wanted(self, alias: cst.ImportAlias) -> bool:
         """Whether code on the shim calls this imported function, which is being kept twice."""
@@ -137,7 +142,7 @@ class Imports:
             callee in regions.copied
             and flow.origins.get(chain(node)[-1]) == flow.origins.get(alias)
             and isinstance(node, cst.Name)
-            for unit, calls in regions.calls.items()
+            for unit, calls in regions.links.calls.items()
             if unit in regions.held or unit in regions.copied
             for node, callee in calls.items()
         )

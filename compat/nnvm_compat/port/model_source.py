@@ -23,7 +23,7 @@ from nnvm_compat.toolchain import relay, tvm
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_./:-]{1,80}")
 _MOST_NESTED = 4
 
-_HEAD = '''"""A network in Relay. `network()` is its function, and `run(inputs)` builds and runs it."""
+_HEAD = '''"""A Relay network. `network()` is its function; `run(inputs)` builds and runs it."""
 
 import numpy as np
 import tvm

@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.machinery
 import re
+import sys
 import warnings
 from pathlib import Path
 from types import ModuleType
@@ -69,7 +70,10 @@ def _look_up(name: str) -> object:
             warnings.simplefilter("ignore")
             require("tvm")
             if owner and hasattr(owner, last):
-                return ... if getattr(owner, last) is None else getattr(owner, last)
+                found = getattr(owner, last)
+                if isinstance(found, ModuleType):  # a star import may have put another there
+                    return sys.modules.get(name, found)
+                return ... if found is None else found
             return importlib.import_module(name)
     except ModuleNotFoundError as error:
         return None if root(error.name or name) in _OURS else ...
@@ -80,8 +84,8 @@ def _look_up(name: str) -> object:
 def _is_unloaded_file(package: object, name: str) -> bool:
     package = vars(package).get("__target__", package)
     folders = vars(package).get("__path__")
-    spec = folders and importlib.machinery.PathFinder.find_spec(name, folders)
-    return bool(spec) and not spec.submodule_search_locations and name not in vars(package)
+    spec = importlib.machinery.PathFinder.find_spec(name, folders) if folders else None
+    return spec is not None and not spec.submodule_search_locations and name not in vars(package)
 
 
 def exists(name: str) -> bool:
@@ -102,6 +106,14 @@ def exported(module: str) -> frozenset[str]:
     if not isinstance(found, ModuleType):
         return frozenset()
     return frozenset(getattr(found, "__all__", [n for n in dir(found) if not n.startswith("_")]))
+
+
+def is_hidden(name: str) -> bool:
+    """Whether only an import reaches the name: a module on the way is not its package's member."""
+    parent, _, last = name.rpartition(".")
+    found = _look_up(name)
+    hidden = isinstance(found, ModuleType) and getattr(_look_up(parent), last, found) is not found
+    return bool(parent) and (hidden or is_hidden(parent))
 
 
 def is_installed(package: str) -> bool:

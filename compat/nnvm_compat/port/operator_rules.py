@@ -15,15 +15,16 @@ from nnvm_compat.port.results import Arguments
 from nnvm_compat.port.templates import RELAY, expression
 from nnvm_compat.port.uses import File, Use, bind, constant
 
+_ONE_OUTPUT = v.only(v.SYMBOL)
 
-def require_symbol(value: v.Value, allowed: v.Value = v.only(v.SYMBOL)) -> None:
+
+def require_symbol(value: v.Value, allowed: v.Value = _ONE_OUTPUT) -> None:
     """Relay expressions and Symbols cannot mix, so every input must be known to port too."""
     if v.FOREIGN in value:
         raise Declined("an input comes from code outside the paths given")
-    for kind in sorted((value & v.CARRIED) - allowed):
-        assert isinstance(kind, v.Kind)
-        raise Declined(f"an input is {kind.name}")
-    if not value & allowed:
+    if others := [kind.name for kind in v.CARRIED - allowed if kind in value]:
+        raise Declined(f"an input is {min(others)}")
+    if not value & (allowed | {v.OPAQUE}):
         raise Declined("an input is not known to be a Symbol")
 
 

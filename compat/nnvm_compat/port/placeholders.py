@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +53,7 @@ class Code(Term):
     text: str
     tight: str
     is_sequence: bool = False
+    texts: frozenset[Hashable] = frozenset()  # every string that it may be, where that is known
 
     @classmethod
     def compound(cls, text: str) -> Code:

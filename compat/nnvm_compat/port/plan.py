@@ -1,18 +1,19 @@
 """Finds every use of something old in a set of sources, and settles which of them port."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import libcst as cst
 
 from nnvm_compat.port import api_rules, names, symbol_rules, tvm_rules
 from nnvm_compat.port import values as v
-from nnvm_compat.port.flow import Flow, module_alias
+from nnvm_compat.port.flow import Flow
+from nnvm_compat.port.flow_statements import module_alias
 from nnvm_compat.port.placeholders import Declined
-from nnvm_compat.port.regions import Regions, describe
+from nnvm_compat.port.regions import Links, Regions, describe
 from nnvm_compat.port.sources import Source
-from nnvm_compat.port.uses import File, Use, chain
+from nnvm_compat.port.uses import File, Use, chain, descend
 
 FIXERS = ("nnvm", "runtime", "tvm", "topi", "numpy")
 _EXPECTING_FAILURE = ("raises", "warns", "assertRaises", "assertRaisesRegex", "assertWarns")
@@ -27,14 +28,11 @@ class Plan:
         fixers: Collection[str] = FIXERS,
         advance: Callable[[], None] = lambda: None,
     ) -> None:
-        self.flow, self.fixers = Flow(sources), fixers
-        self.files: list[File] = []
-        self.bindings: dict[Use, Key] = {}  # old imports, and the variable that each sets
-        for source in sources:
-            self.files.append(File(source, self.flow))
-            self._find_uses(self.files[-1])
-            advance()
-        self.regions = Regions(self.flow, self.files, fixers)
+        self.fixers, self.links = fixers, Links()
+        self._analyse(Flow(sources, {}, ()), {}, advance)
+        if muted := self.regions.suspects():
+            kept = {unit: self.regions.tied[unit] for unit in sorted(muted)}
+            self._analyse(Flow(sources, self.flow.units, muted), kept, lambda: None)
         for unit, cause in self.regions.held.items():
             own = next(
                 (use for use in self.regions.tied[cause] if use.reason and not use.follows), None
@@ -48,6 +46,22 @@ class Plan:
         for use, key in self.bindings.items():
             if self.readers[key] and use.supported:
                 use.follows, use.reason = True, "code that stays on the shim needs it"
+
+    def _analyse(
+        self, flow: Flow, kept: Mapping[v.Unit, list[Use]], advance: Callable[[], None]
+    ) -> None:
+        """The `kept` units are known to stay on the shim, for the uses given."""
+        self.flow = flow
+        self.files: list[File] = []
+        self.bindings: dict[Use, Key] = {}  # old imports, and the variable that each sets
+        for source in flow.modules:
+            self.files.append(file := File(source, flow))
+            self._find_uses(file)
+            file.uses = [use for use in file.uses if not (use.tied and file.unit(use.node) in kept)]
+            file.uses += [use for unit in kept if unit.source is source for use in kept[unit]]
+            advance()
+        self.links.add(flow, self.files)
+        self.regions = Regions(self.links, self.files, self.fixers)
 
     def applies(self, use: Use) -> bool:
         return not use.reason and use.fixer in self.fixers
@@ -113,7 +127,7 @@ class Plan:
             expecting |= any(
                 isinstance(t, cst.Try) and t.handlers and t.body is b for b, t in blocks
             )
-        kinds = v.CARRIED | {v.EXECUTOR}
+        kinds = v.SHARED
         involved = [call.func, *chain(call.func)[1:2], *(arg.value for arg in call.args)]
         if expecting and any(self.flow.heap.carried(self.flow[node], kinds) for node in involved):
             reason = "Relay raises other errors, at other times"
@@ -163,8 +177,19 @@ class Plan:
             reads += [
                 (file, n) for n in file.nodes if n in self.flow.values and n in self.flow.origins
             ]
+        repeats = [  # an assignment that is repeated in a test reads its imports there
+            (self.flow.origins[node], (file, unit.node.body))
+            for file in self.files
+            for unit in self.regions.held
+            if unit.source is file.source and isinstance(unit.node, cst.FunctionDef)
+            for seed in self.regions.repeated(unit)
+            for node in descend(seed.node)
+            if node in self.flow.origins
+        ]
         while True:
-            readers = defaultdict(list)
+            readers: dict[Key, list[tuple[File, cst.CSTNode]]] = defaultdict(list)
+            for key, reader in repeats:
+                readers[key].append(reader)
             for file, node in reads:
                 if node not in gone and not isinstance(node, cst.ImportAlias):
                     readers[self.flow.origins[node]].append((file, node))

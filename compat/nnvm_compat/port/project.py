@@ -147,9 +147,10 @@ def port(
     """Work out the port; nothing is written. It is repeated on its own output until that stays."""
     report, parsed = _read(paths, progress)
     homes = {source.path: _helper_home(source, paths) for source in parsed}
+    first: list[Finding] = []
     for round_number in range(_MOST_ROUNDS):
         plan = _plan(parsed, fixers, "Rescanning" if round_number else "Porting", progress)
-        first = _findings(plan) if round_number == 0 else first  # noqa: F821
+        first = first if round_number else _findings(plan)
         rewritten = []
         for file in plan.files:
             source = file.source

@@ -1,6 +1,8 @@
 """Decides what is ported. Symbols and Relay expressions cannot mix, so code that shares them goes
-together; a function that serves both sides is kept twice.
+together. A function, or a file's common variables, that serve both sides are kept twice.
 """
+
+from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -10,11 +12,11 @@ import libcst as cst
 from nnvm_compat.port import templates
 from nnvm_compat.port import values as v
 from nnvm_compat.port.flow import Flow
-from nnvm_compat.port.uses import File, Use
+from nnvm_compat.port.flow_expressions import parameters
+from nnvm_compat.port.uses import File, Use, descend
 from nnvm_compat.port.values import Function, Unit
 
 COPY_SUFFIX = "_nnvm"
-_SHARED = v.CARRIED | {v.EXECUTOR}
 
 
 def describe(unit: Unit) -> str:
@@ -25,108 +27,163 @@ def describe(unit: Unit) -> str:
     return f"`{text}`" if len(text) <= 40 and text.isascii() else "top-level code"
 
 
-class Regions:
-    def __init__(self, flow: Flow, files: Sequence[File], fixers: Collection[str]) -> None:
-        self._flow = flow
-        self._together: dict[Unit, set[Unit]] = defaultdict(set)
-        self._callers: dict[Unit, set[Unit]] = defaultdict(set)
+class Links:
+    """Which units share NNVM's objects, and how."""
+
+    def __init__(self) -> None:
+        self.together: dict[Unit, set[Unit]] = defaultdict(set)
+        self.dependants: dict[Unit, set[Unit]] = defaultdict(set)  # they stay if it does
         # The names by which a unit calls functions that can be kept twice.
         self.calls: dict[Unit, dict[cst.CSTNode, Unit]] = defaultdict(dict)
-        self.tied: dict[Unit, list[Use]] = defaultdict(list)
+        # The top-level assignments that a test reads, and could repeat for itself.
+        self.seeds: dict[Unit, set[Unit]] = defaultdict(set)
+
+    def add(self, flow: Flow, files: Sequence[File]) -> None:
         for file in files:
-            self._link(file)
+            numbered: dict[str, Unit] = {}
+            for use in (use for use in file.uses if use.numbered):
+                unit = file.unit(use.node)
+                self._join(unit, [numbered.setdefault(use.numbered, unit)])
+            for node in file.nodes:
+                key = flow.origins.get(node)
+                if key in flow.writers and key not in flow.imported and node in flow.values:
+                    self._link(file, node)
         for unit, functions in flow.needs.items():
-            self._join(unit, [f.unit for f in functions if flow.heap.carried(v.only(f), _SHARED)])
-        self.held: dict[Unit, Unit] = {}  # each with the unit whose own use keeps it on the shim
-        self.copied: set[Unit] = set()
-        skipped = {"nnvm"}.difference(fixers)
-        self._decide(
-            [
-                u
-                for u, uses in self.tied.items()
-                if any(x.reason or x.fixer in skipped for x in uses)
-            ]
-        )
+            self._join(unit, [f.unit for f in functions if flow.heap.carried(v.only(f), v.SHARED)])
 
     def _join(self, unit: Unit, others: Collection[Unit]) -> None:
         for other in others:
-            self._together[unit].add(other)
-            self._together[other].add(unit)
+            self.together[unit].add(other)
+            self.together[other].add(unit)
 
-    def _link(self, file: File) -> None:
-        flow, numbered = self._flow, dict[str, Unit]()
-        for use in file.uses:
-            if use.tied:
-                self.tied[file.unit(use.node)].append(use)
-            if use.numbered:
-                self._join(
-                    file.unit(use.node), [numbered.setdefault(use.numbered, file.unit(use.node))]
-                )
-        for node in file.nodes:
-            key, value = flow.origins.get(node), flow[node]
-            if key not in flow.writers or key in flow.imported or isinstance(node, cst.ImportAlias):
-                continue
-            functions = [atom for atom in value if isinstance(atom, Function)]
-            configured = functions and any(
-                n.endswith("build_config") for n in file.enclosing_calls(node)
-            )
-            if not (configured or flow.heap.carried(value, _SHARED)):
-                continue
-            unit = file.unit(node)
-            if len(value) == len(functions) == 1 and self._can_copy(functions[0], key):
-                if not isinstance(file.parents[node], cst.ImportAlias):
-                    self.calls[unit][node] = functions[0].unit
-                    self._callers[functions[0].unit].add(unit)
-            elif len(value) == len(functions):
-                named = [function.unit for function in functions]
-                importing = isinstance(file.parents[node], cst.ImportAlias)
-                writers = [w for w in flow.writers[key] if not _imports(w)]
-                self._join(unit, [] if importing else [*named, *writers])
+    def _link(self, file: File, node: cst.CSTNode) -> None:
+        flow, value = file.flow, file.flow[node]
+        functions = [atom for atom in value if isinstance(atom, Function)]
+        blocks = file.enclosing_calls(node) if functions else ()
+        configured = any(name.endswith("build_config") for name in blocks)
+        if isinstance(node, cst.ImportAlias) or not (
+            configured or flow.heap.carried(value, v.SHARED)
+        ):
+            return
+        unit, writers = file.unit(node), flow.writers[flow.origins[node]]
+        definitions = {writer for writer in writers if not _imports(writer)}
+        if len(functions) < len(value):
+            if len(writers) == 1 and _can_repeat(file, seed := min(writers), unit, node):
+                self.seeds[unit].add(seed)
+                self.dependants[seed].add(unit)
             else:
-                self._join(unit, flow.writers[key])
-
-    def _can_copy(self, function: Function, key: tuple[object, str]) -> bool:
-        node, module = function.node, self._flow.modules[function.unit.source]
-        if not isinstance(node, cst.FunctionDef) or node not in function.unit.source.tree.body:
-            return False
-        name, others = node.name.value, self._flow.writers[key] - {function.unit}
-        taken = (module, name + COPY_SUFFIX) in self._flow.heap.cells
-        return not (node.decorators or name.startswith("test") or taken) and all(
-            map(_imports, others)
-        )
-
-    def _decide(self, causes: Collection[Unit]) -> None:
-        pending = [(unit, unit) for unit in causes]
-        while pending:
-            for unit, cause in pending:
-                if unit not in self.held:
-                    self.held[unit] = cause
-                    neighbours = self._together[unit] | self._callers[unit]
-                    pending += [(other, cause) for other in sorted(neighbours, key=describe)]
-            self.copied, pending = self._called_from_the_shim()
-
-    def _called_from_the_shim(self) -> tuple[set[Unit], list[tuple[Unit, Unit]]]:
-        """The functions to keep twice, and those that must stay as they are."""
-        wanted, queue = dict[Unit, Unit](), list(self.held.items())
-        for caller, cause in queue:
-            for callee in self.calls[caller].values():
-                if callee not in self.held and callee not in wanted:
-                    wanted[callee] = cause
-                    queue.append((callee, cause))
-        staying = [
-            (unit, cause)
-            for unit, cause in wanted.items()
-            if self._together[unit] - {unit} or self._callers[unit] - {unit} <= self.held.keys()
-        ]
-        return {unit for unit in wanted if self._changes(unit)}, staying
-
-    def _changes(self, unit: Unit) -> bool:
-        reached = [unit]
-        for current in reached:
-            reached += set(self.calls[current].values()).difference(reached)
-        return any(self.tied[current] for current in reached)
+                self._join(unit, writers)
+        elif isinstance(file.parents[node], cst.ImportAlias):
+            return
+        elif len(functions) == 1 and _can_copy(flow, functions[0], definitions):
+            self.calls[unit][node] = functions[0].unit
+            self.dependants[functions[0].unit].add(unit)
+        else:
+            self._join(unit, [*(function.unit for function in functions), *definitions])
 
 
 def _imports(unit: Unit) -> bool:
     body = unit.node.body if isinstance(unit.node, cst.SimpleStatementLine) else [unit.node]
     return all(isinstance(statement, cst.Import | cst.ImportFrom) for statement in body)
+
+
+def _can_copy(flow: Flow, function: Function, definitions: set[Unit]) -> bool:
+    node, source = function.node, function.unit.source
+    if not isinstance(node, cst.FunctionDef) or node not in source.tree.body:
+        return False
+    taken = (flow.modules[source], node.name.value + COPY_SUFFIX) in flow.heap.cells
+    collected = node.name.value.startswith("test")
+    return not (node.decorators or collected or taken) and definitions <= {function.unit}
+
+
+def _can_repeat(file: File, seed: Unit, reader: Unit, node: cst.CSTNode) -> bool:
+    """Whether a test can make its own `x = sym.Variable("x")` in place of the file's."""
+    flow, test, line = file.flow, reader.node, seed.node
+    is_test = isinstance(test, cst.FunctionDef) and test.name.value.startswith("test")
+    if not (is_test and seed.source is file.source and isinstance(line, cst.SimpleStatementLine)):
+        return False
+    assert isinstance(test, cst.FunctionDef)
+    assignment, *others = line.body
+    if (
+        others
+        or not isinstance(assignment, cst.Assign)
+        or not isinstance(test.body, cst.IndentedBlock)
+    ):
+        return False
+    read = [n for n in descend(assignment.value) if isinstance(n, cst.Name) and n in flow.origins]
+    written = {n.value for t in assignment.targets for n in descend(t) if isinstance(n, cst.Name)}
+    function = flow.functions[test]
+    own = {param.name.value for param in parameters(function)[1]}
+    return (
+        flow[node] - v.having(flow[node], v.OPERATOR) == {v.SYMBOL}
+        and test.body in file.ancestors(node)
+        and all(flow.origins[name] in flow.imported for name in read)
+        and not any((function.scope, name.value) in flow.heap.cells for name in read)
+        and not written & own
+        and not any(isinstance(inner, cst.Global) for inner in descend(test.body))
+    )
+
+
+class Regions:
+    def __init__(self, links: Links, files: Sequence[File], fixers: Collection[str]) -> None:
+        self.links = links
+        self.tied: dict[Unit, list[Use]] = defaultdict(list)
+        for file in files:
+            for use in (use for use in file.uses if use.tied):
+                self.tied[file.unit(use.node)].append(use)
+        skipped = {"nnvm"}.difference(fixers)
+        self._causes = [
+            unit
+            for unit, uses in sorted(self.tied.items())
+            if any(use.reason or use.fixer in skipped for use in uses)
+        ]
+        self.held: dict[Unit, Unit] = {}  # each with the unit whose own use keeps it on the shim
+        self.copied: set[Unit] = set()
+        pending = [(unit, unit) for unit in self._causes]
+        while pending:
+            self._spread(pending, self.held)
+            pending = self._settle_shared()
+
+    def _spread(self, pending: list[tuple[Unit, Unit]], held: dict[Unit, Unit]) -> None:
+        for unit, cause in pending:
+            if unit not in held:
+                held[unit] = cause
+                neighbours = self.links.together[unit] | self.links.dependants[unit]
+                pending += [(other, cause) for other in sorted(neighbours)]
+
+    def _settle_shared(self) -> list[tuple[Unit, Unit]]:
+        """Choose the functions to keep twice. Returns what is of use to the shim's side only."""
+        links, wanted, queue = self.links, dict[Unit, Unit](), list(self.held.items())
+        for caller, cause in queue:
+            for callee in (*links.calls[caller].values(), *sorted(links.seeds[caller])):
+                if callee not in self.held and callee not in wanted:
+                    wanted[callee] = cause
+                    queue.append((callee, cause))
+        functions = {unit for unit in wanted if isinstance(unit.node, cst.FunctionDef)}
+        self.copied = set(filter(self._changes, functions))
+        entangled = {unit for unit in wanted if links.together[unit] - {unit}}
+        return [
+            (unit, cause)
+            for unit, cause in wanted.items()
+            if unit in entangled & functions
+            or (unit not in entangled and links.dependants[unit] - {unit} <= self.held.keys())
+        ]
+
+    def _changes(self, unit: Unit) -> bool:
+        reached = [unit]
+        for current in reached:
+            reached += set(self.links.calls[current].values()).difference(reached)
+        return any(self.tied[current] for current in reached)
+
+    def repeated(self, unit: Unit) -> list[Unit]:
+        """The ported assignments that a test on the shim must make for itself, in order."""
+        seeds = self.links.seeds[unit] - self.held.keys() if unit in self.held else set()
+        return sorted(seeds)
+
+    def suspects(self) -> set[Unit]:
+        """Callers that stay in any case, and whose arguments may hold a shared function back."""
+        called = {unit for calls in self.links.calls.values() for unit in calls.values()}
+        staying: dict[Unit, Unit] = {}
+        self._spread([(unit, unit) for unit in self._causes if unit not in called], staying)
+        spoilt = called.intersection(self._causes) - staying.keys()
+        return set(staying) if spoilt else set()

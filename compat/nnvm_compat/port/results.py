@@ -31,12 +31,10 @@ _KINDS = {
     "nnvm.symbol.Variable": v.SYMBOL,
     "nnvm.symbol.Group": v.GROUP,
     "nnvm.graph.create": v.GRAPH,
-    "nnvm.graph.load_json": v.GRAPH,
-    "nnvm.compiler.optimize": v.GRAPH,
 }
 _WITHOUT_GRAPHS = (
-    "infer_shape", "infer_dtype", "save_param_dict", "load_param_dict", "build_config", "_run_graph",
-    "ctx_list", "check_function", "check_graph_equal",
+    "infer_shape", "infer_dtype", "save_param_dict", "load_param_dict", "build_config",
+    "_run_graph", "ctx_list", "check_function", "check_graph_equal",
 )  # fmt: skip
 
 
@@ -69,6 +67,8 @@ def of_external(heap: Heap, site: cst.CSTNode, name: str, given: Arguments) -> V
         unusual = given.mapping or given.keywords.keys() & UNUSUAL
         step = Kind(v.OPERATOR, (operator, bool(unusual)))
         return history | {step, v.SPLIT if operator == "split" else v.SYMBOL}
+    if name == "nnvm.graph.create" and v.MODEL in given.everything(heap):
+        return only(v.MODEL)
     if name in _KINDS:
         return history | {_KINDS[name]}
     if name == "nnvm.compiler.build":
@@ -84,8 +84,7 @@ def of_external(heap: Heap, site: cst.CSTNode, name: str, given: Arguments) -> V
         return heap.row(site, imported, only(v.LATE_PARAMS))
     if last == "get_workload" or last.startswith("from_"):
         return heap.row(site, only(v.MODEL), other)
-    # What is not known here stays on the shim, and so must all that touches its result.
-    return other if last in _WITHOUT_GRAPHS else symbol
+    return other if last in _WITHOUT_GRAPHS else only(v.OPAQUE)
 
 
 def _of_builtin(heap: Heap, site: cst.CSTNode, name: str, given: Arguments) -> Value:
@@ -129,10 +128,10 @@ def of_method(heap: Heap, site: cst.CSTNode, owner: Value, name: str, given: Arg
     boxes, result = frozenset(atom for atom in owner if isinstance(atom, v.Box)), NOTHING
     if boxes:
         result = _of_container_method(heap, site, boxes, name, given)
-    if owner & v.SYMBOLS and name in ("list_input_variables", "get_internals", "get_children"):
+    if owner & v.SYMBOLS and name == "list_input_variables":
         result |= heap.box(site, only(v.SYMBOL))
-    if v.GRAPH in owner and name == "apply":
-        result |= {v.GRAPH}
+    if owner & v.CARRIED and name in ("apply", "get_internals", "get_children"):
+        result |= {v.OPAQUE}
     if v.EXECUTOR in owner and name in ("get_output", "get_input"):
         result |= {v.ARRAY}
     if name == "request" and not boxes:  # of an RPC tracker

@@ -49,27 +49,27 @@ class Rewriter(cst.CSTTransformer):
         self._copying = False
         self._renamed = {
             node: unit in plan.regions.held
-            for unit, calls in plan.regions.calls.items()
+            for unit, calls in plan.links.calls.items()
             for node, callee in calls.items()
             if callee in plan.regions.copied
         }
-        explained = {
-            file.unit(use.node) for use in file.uses if use.tied and use.reason and not use.follows
-        }
-        for use in file.uses:
-            unit = file.unit(use.node)
-            if plan.applies(use):
-                self._adopt(use)
-            elif use.reason and use.fixer in plan.fixers and not use.follows:
+        for use in filter(plan.applies, file.uses):
+            self._adopt(use)
+        self._place_marks([u for u in file.uses if u.reason and u.fixer in plan.fixers])
+
+    def _place_marks(self, staying: list[Use]) -> None:
+        """A mark above each cause, and one for each function, or the top level, that has none."""
+        file, explained = self._file, set[cst.CSTNode | None]()
+        for use in sorted(staying, key=lambda use: use.follows):
+            unit = file.unit(use.node).node
+            function = unit if isinstance(unit, cst.FunctionDef) else None
+            if not use.follows:
                 lines = (n for n in file.ancestors(use.node) if isinstance(n, _STATEMENTS))
                 self._marks[next(lines)][_mark(use)] = None
-            elif use.tied and use.follows and use.reason != "skipped" and unit not in explained:
-                if isinstance(unit.node, cst.FunctionDef) or not any(
-                    u.source is unit.source and not isinstance(u.node, cst.FunctionDef)
-                    for u in explained
-                ):
-                    self._marks[unit.node][_mark(use)] = None
-                    explained.add(unit)
+            elif use.tied and function not in explained and "nnvm" in self._plan.fixers:
+                self._marks[unit][_mark(use)] = None
+            if use.tied:
+                explained.add(function)
 
     def _adopt(self, use: Use) -> None:
         for node, edit in use.edits:
@@ -162,11 +162,18 @@ class Rewriter(cst.CSTTransformer):
         if notes:
             node = node.with_changes(leading_lines=[*node.leading_lines, *_comment_lines(notes)])
         unit = self._plan.flow.units.get(original)
-        is_original_of_a_copy = unit in self._plan.regions.copied and not self._copying
-        if original in self._imports.moved and not is_original_of_a_copy:
+        seeds = self._plan.regions.repeated(unit) if unit else []
+        lines = [
+            *self._imports.moved.get(original, ()),
+            *(
+                templates.code(cst.ensure_type(s.node, cst.SimpleStatementLine).body[0])
+                for s in seeds
+            ),
+        ]
+        if lines:
             body = list(node.body.body)
             first = int(isinstance(node, cst.FunctionDef) and node.get_docstring() is not None)
-            body[first:first] = map(cst.parse_statement, self._imports.moved[original])
+            body[first:first] = map(cst.parse_statement, lines)
             node = node.with_changes(body=node.body.with_changes(body=body))
         return node
 

@@ -116,8 +116,9 @@ def _require_unblocked(*layouts: Any) -> None:
 @_form("conv2d")
 def _conv2d(op: Any, data: Term, weight: Term, bias: Term | None = None) -> Term:
     given, kernel = op.data_layout, op.kernel_layout
+    layouts = {given} if _known(given) else given.texts or {"NHWC"}
     _require(
-        "kernel_layout" in op.attrs or (_known(given) and given != "NHWC"),
+        "kernel_layout" in op.attrs or "NHWC" not in layouts,
         "without kernel_layout, NNVM tells an NHWC weight's layout from its shape",
     )
     options = _convolution_options(op)

@@ -61,10 +61,8 @@ def inspect(file: File, node: cst.CSTNode) -> None:
 def _is_iterated(parent: Any, node: cst.CSTNode) -> bool:
     if isinstance(parent, cst.Assign):
         return any(isinstance(t.target, cst.Tuple | cst.List) for t in parent.targets)
-    return (
-        isinstance(parent, _ITERATING)
-        and node is getattr(parent, "iter", None)
-        or isinstance(parent, cst.StarredElement)
+    return (isinstance(parent, _ITERATING) and node is getattr(parent, "iter", None)) or isinstance(
+        parent, cst.StarredElement
     )
 
 
@@ -92,7 +90,9 @@ def _passed(file: File, node: cst.CSTNode, arg: cst.Arg, kind: str) -> None:
         if not (v.is_nnvm(name) or name in _HARMLESS or takes):
             target = name.removeprefix("builtins.")
             return _hold(file, node, kind, f"it is passed to {target}, which is not being ported")
-    if not callee or any(isinstance(atom, v.Kind) and atom != v.NONE for atom in callee):
+    if not callee or any(
+        isinstance(atom, v.Kind) and atom not in (v.NONE, v.OPAQUE) for atom in callee
+    ):
         _hold(file, node, kind, f"it is passed to {code(call.func)[:40]}, which cannot be followed")
     return None
 
@@ -173,8 +173,8 @@ def _role(value: v.Value) -> str:
     """Whether an operand is surely a Symbol, surely a number, or either."""
     if v.FOREIGN in value or (value & v.CARRIED) - {v.SYMBOL}:
         raise Declined("an operand may be a Symbol that is not being ported, or a group")
-    rest = value - v.having(value, v.OPERATOR) - {v.NONE, v.SYMBOL}
-    if v.SYMBOL in value:
+    rest = value - v.having(value, v.OPERATOR) - {v.NONE, v.SYMBOL, v.OPAQUE}
+    if v.SYMBOL in value or (v.OPAQUE in value and not rest):
         return "either" if rest - v.having(rest, v.PARAMETER) else "symbol"
     return "either" if not rest or v.having(rest, v.PARAMETER, v.MIXED.name) else "number"
 

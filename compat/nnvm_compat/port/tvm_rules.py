@@ -173,9 +173,9 @@ def _spelling(file: File, use: Use, new: str) -> str:
         return new.partition(".")[2]
     start = next(iter(v.refs(file.flow[chain(use.node)[-1]])), "")
     head = _RUNTIMES.get(start, names.canonical(start))
-    if isinstance(use.node, cst.Name):
+    if isinstance(use.node, cst.Name) or names.is_hidden(new):
         head = new
-    if not f"{new}.".startswith(f"{head}.") or not names.is_module(head) and head != new:
+    if not f"{new}.".startswith(f"{head}.") or (not names.is_module(head) and head != new):
         head = names.root(new)
     if head == new and not names.is_module(new.rpartition(".")[0] or new):
         head = names.root(new)
@@ -213,7 +213,11 @@ def _port_arguments(file: File, use: Use, name: str, call: cst.Call) -> None:
     if name.endswith("conv2d_transpose_nchw_python") and len(call.args) == 4:
         use.replace(call, adding("output_padding=(0, 0)"), "output_padding=")
     if name == "tvm.topi.nn.conv2d" and positional == 7:
-        raise Declined("a kernel layout now comes before out_dtype")
+        last = call.args[6]  # a kernel layout now comes before it
+        equal = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+        if not str(constant(last.value)).isupper():
+            named = {"keyword": cst.Name("out_dtype"), "equal": equal}
+            use.replace(last, lambda arg: arg.with_changes(**named), "out_dtype=")
     if name == "tvm.module.enabled" and constant(call.args[0].value) in ("opengl", "micro_dev"):
         raise Declined("TVM no longer knows this target, and raises an error")
     if use.fixer == "runtime" and call.args and v.FOREIGN in file.flow[call.args[0].value]:
@@ -231,7 +235,8 @@ def inspect_member(file: File, node: cst.Attribute) -> None:
         and len(call.args) == 2
     ):
         index, out = sorted(call.args, key=lambda a: bool(a.keyword and a.keyword.value == "out"))
-        copying = f"{operand(node.value)}.{name}({expression(index.value)}).copyto({expression(out.value)})"
+        stored = f"{operand(node.value)}.{name}({expression(index.value)})"
+        copying = f"{stored}.copyto({expression(out.value)})"
         # Today's insists on the very shape, where the old one took any of the same size.
         file.add(call, f"GraphModule.{name}(index, out)", "runtime", tied=True).replace(
             call, copying, f"{name}(index).copyto(out)"

@@ -155,7 +155,7 @@ class File(cst.CSTVisitor):
 
     @functools.cached_property
     def imported_modules(self) -> set[str]:
-        found = set()
+        found: set[str] = set()
         for alias in (node for node in self.nodes if isinstance(node, cst.ImportAlias)):
             for name in (alias.evaluated_name, *v.refs(self.flow[alias])):
                 found.update(itertools.accumulate(name.split("."), "{}.{}".format))
@@ -194,7 +194,10 @@ class File(cst.CSTVisitor):
     def argument(self, arg: cst.Arg) -> Argument:
         node, value = arg.value, self.flow[arg.value]
         is_sequence = isinstance(node, cst.Tuple | cst.List | cst.ListComp)
-        code = Code(templates.expression(node), templates.operand(node), is_sequence)
+        texts = v.details(value, v.TEXT) if value == v.having(value, v.TEXT) else ()
+        code = Code(
+            templates.expression(node), templates.operand(node), is_sequence, frozenset(texts)
+        )
         makes_nodes = value & v.SYMBOLS and not isinstance(node, _LOOK_UPS)
         repeatable = is_repeatable(node) and not makes_nodes
         return Argument(code, constant(node), repeatable, v.NONE in value, bool(arg.star))

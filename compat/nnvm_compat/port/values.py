@@ -29,6 +29,10 @@ class Unit:
 
     source: Source
     node: cst.BaseStatement
+    number: int  # units are taken in this order, so that a port always comes out the same
+
+    def __lt__(self, other: Unit) -> bool:
+        return self.number < other.number
 
 
 @dataclass(eq=False)
@@ -76,10 +80,13 @@ INDEX = Kind("a Graph's index")
 BUILT = Kind("a built Graph")
 MODEL = Kind("a whole model")
 LATE_PARAMS = Kind("an importer's params")
+# What only code on the shim can make. Whatever handles it stays too, so it needs no rules.
+OPAQUE = Kind("an object of NNVM's")
 CARRIED = frozenset({SYMBOL, GROUP, SPLIT, GRAPH, INDEX, BUILT, MODEL, LATE_PARAMS})
 SYMBOLS = frozenset({SYMBOL, GROUP, SPLIT, MODEL})
 
 EXECUTOR = Kind("a graph executor")
+SHARED = CARRIED | {OPAQUE, EXECUTOR}
 ARRAY = Kind("NDArray")
 SESSION = Kind("RPCSession")
 NONE = Kind("None")
@@ -147,6 +154,8 @@ class Heap:
                 for index in range(atom.size or 0):
                     if position in (None, index, index - (atom.size or 0)):
                         found |= self[atom, index]
+            elif atom == OPAQUE:
+                found.add(atom)
             elif atom in SYMBOLS:
                 found |= {SYMBOL} | having(value, OPERATOR)
             elif isinstance(atom, Kind) and atom.name in (PARAMETER, MIXED.name, FOREIGN.name):

@@ -1,6 +1,5 @@
 """Gives a Relay expression the shapes and types that NNVM scripts name only at build time."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import tvm
 from tvm import relay
 
+from nnvm_compat.port.helper.typing_calls import _typed_call
 from nnvm_compat.port.helper.walk import (
     Expr,
     _op_name,
@@ -22,18 +22,17 @@ from nnvm_compat.port.helper.walk import (
 
 # What expands each deferred call, from the binder and its typed operands.
 _deferred: dict[str, Callable[..., Expr]] = {}
-_REDUCTIONS = ("sum", "mean", "prod", "max", "min", "argmax", "argmin")
 
 
 def _by_name(given: Any, names: Any = ()) -> dict[str, Any]:
     """From a dict by name or by variable, or from one value for every name."""
     if isinstance(given, Mapping):
-        return {getattr(key, "name_hint", key): value for key, value in given.items()}
+        return {str(getattr(key, "name_hint", key)): value for key, value in given.items()}
     return {} if given is None else dict.fromkeys(names, given)
 
 
 def _dtype_name(dtype: Any) -> str:
-    return str(np.dtype(getattr(dtype, "dtype", dtype) if np.isscalar(dtype) else dtype))
+    return str(dtype.dtype if isinstance(dtype, np.generic) else np.dtype(dtype))
 
 
 class _Binder:
@@ -158,7 +157,7 @@ def _weight_shape(call: Expr, data: Expr) -> tuple[int, ...]:
     name, attrs = _op_name(call), call.attrs
     if name in ("nn.bias_add", "nn.batch_norm", "nn.prelu"):
         return (_shape(data)[attrs.axis],)
-    if name == "nn.dense":
+    if name == "nn.dense" and attrs.units is not None:
         return (int(attrs.units), _shape(data)[-1])
     if name not in ("nn.conv2d", "nn.conv2d_transpose"):
         return ()
@@ -166,48 +165,6 @@ def _weight_shape(call: Expr, data: Expr) -> tuple[int, ...]:
     extents = dict(zip("IOHW", map(int, sizes), strict=True))
     extents["I" if name == "nn.conv2d" else "O"] //= attrs.groups
     return tuple(extents[axis] for axis in attrs.kernel_layout)
-
-
-def _typed_call(call: Expr, args: list[Expr]) -> Expr:
-    """The call on typed operands, in a form that Relay has a kernel for."""
-    name, attrs = _op_name(call), call.attrs
-    if tensors := [arg for arg in args if not isinstance(arg, relay.Constant)]:
-        args = [_like(arg, tensors[0]) if isinstance(arg, relay.Constant) else arg for arg in args]
-    if name == "nn.matmul":  # of any rank; transposing reverses every axis
-        a, b = (x if _shape(x)[1:] else relay.expand_dims(x, 0) for x in args)
-        a = relay.transpose(a) if attrs.transpose_a else a
-        b = relay.transpose(b) if attrs.transpose_b else b
-        inner, *outer = _shape(b)
-        result = _product(a, relay.transpose(relay.reshape(b, (inner, -1))), outer)
-    elif name == "nn.dense" and len(_shape(args[0])) != 2:
-        result = _product(args[0], args[1], _shape(args[1])[:1])
-    elif name == "where" and (missing := len(_shape(args[1])) - len(_shape(args[0]))):
-        result = relay.where(relay.expand_dims(args[0], 1, missing), *args[1:])
-    elif name == "power" and "int" in (dtype := _type(args[0]).dtype):
-        result = relay.cast(relay.power(*(relay.cast(arg, "float64") for arg in args)), dtype)
-    elif name in _REDUCTIONS:  # no axes means all of them
-        axes = [int(axis) for axis in attrs.axis or ()] or None
-        exclude = bool(axes and attrs.exclude)
-        result = getattr(relay, name)(args[0], axes, bool(attrs.keepdims), exclude)
-    else:
-        result = relay.Call(call.op, args, attrs)
-    scalar = isinstance(_type(result), relay.TensorType) and not _shape(result)
-    return relay.reshape(result, (1,)) if scalar else result  # scripts expect no rank 0
-
-
-def _product(data: Expr, weight: Expr, units: Any) -> Expr:
-    *outer, inner = _shape(data)
-    rows = relay.reshape(data, (math.prod(outer), inner))
-    return relay.reshape(relay.nn.dense(rows, weight), (*outer, *units))
-
-
-def _like(constant: Expr, tensor: Expr) -> Expr:
-    """A number takes the type of the tensor beside it."""
-    value, dtype = constant.data.numpy(), _type(tensor).dtype
-    if value.ndim or value.dtype == dtype:
-        return constant
-    number = float(str(value))  # the digits that were written, not their float32 rounding
-    return relay.const(np.array(int(number) if "int" in dtype else number).astype(dtype), dtype)
 
 
 def _bound(net: Any, binder: _Binder) -> Any:
@@ -233,6 +190,11 @@ def bind(net: Any, shape: Any = None, dtype: Any = None, params: Any = None) -> 
 
 def infer_shape(net: Any, /, **shape: Any) -> tuple[list[list[int]], list[list[int]]]:
     """The shapes of the inputs and of the outputs. An unknown one is []."""
+    if isinstance(net, tvm.IRModule):  # its calls remember their types for other shapes
+        main = bind(net, shape)["main"]
+        return [list(_shape(x)) for x in main.params], [
+            list(_shape(y)) for y in _outputs(main.body)
+        ]
     binder = _Binder(net, shape, None)
     outputs = binder.run(net)
     inputs = [binder.inputs.get(name) for name in input_names(net)]
@@ -242,7 +204,8 @@ def infer_shape(net: Any, /, **shape: Any) -> tuple[list[list[int]], list[list[i
 
 def infer_dtype(net: Any, /, **dtype: Any) -> tuple[list[str], list[str]]:
     """The types of the inputs and of the outputs. Unlike InferType, this needs no shapes."""
-    binder, found = _Binder(net, None, dtype), {}
+    binder = _Binder(net, None, dtype)
+    found: dict[Expr, str] = {}
     for expr in binder.order:
         name, attrs = _op_name(expr), getattr(expr, "attrs", None)
         stated = getattr(attrs, "dtype", "") or getattr(attrs, "out_dtype", "")

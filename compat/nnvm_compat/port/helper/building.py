@@ -49,7 +49,7 @@ def build(
     fold = bool(used) and outer.opt_level >= 3 and not clashes
     # SimplifyExpr gives up on some valid graphs.
     skipped = [*outer.disabled_pass, "SimplifyExpr", "SimplifyExprPostAlterOp"]
-    if not used and not any(_op_name(e).startswith("dyn.") for e in _post_order([main.body])):
+    if not fold and not any(_op_name(e).startswith("dyn.") for e in _post_order([main.body])):
         skipped += ["FoldConstant", "DynamicToStatic"]  # they could turn an output into a param
     passes = tvm.transform.PassContext(
         outer.opt_level, list(outer.required_pass), skipped, config=dict(outer.config)

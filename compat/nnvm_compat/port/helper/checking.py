@@ -65,7 +65,8 @@ def check_function(
     shapes = {name: tuple(map(int, t.shape)) for name, t in (types | head_types).items()}
     dtypes = {name: t.dtype for name, t in (types | head_types).items()}
     ranges, fixed = _by_name(in_range, shapes), _by_name(values)
-    drawn = {k: np.random.uniform(*ranges.get(k, (-1, 1)), size=shapes[k]) for k in shapes} | fixed
+    ranges = dict.fromkeys(shapes, (-1, 1)) | ranges
+    drawn = {k: np.random.uniform(ranges[k][0], ranges[k][1], shapes[k]) for k in shapes} | fixed
     arrays = {name: np.asarray(drawn[name]).astype(dtypes[name]) for name in shapes}
     inputs, heads = {name: arrays[name] for name in types}, [arrays[name] for name in head_types]
 

@@ -2,12 +2,21 @@
 
 import collections
 import functools
+import itertools
 from typing import Any
 
 from tvm import relay
 
 from nnvm_compat.port.helper.binding import _deferred
-from nnvm_compat.port.helper.walk import Expr, _op_name, _operands, _outputs, _post_order, _type
+from nnvm_compat.port.helper.walk import (
+    Expr,
+    _op_name,
+    _operands,
+    _outputs,
+    _post_order,
+    _shape,
+    _type,
+)
 
 _GRADIENT = "deferred_gradient"
 
@@ -57,12 +66,15 @@ def _slopes(call: Expr, head: Expr) -> list[Expr]:
     if name in ("max", "min"):  # every tie gets the whole gradient
         extreme = getattr(relay, name)(x, call.attrs.axis, True, bool(call.attrs.exclude))
         return [relay.reshape_like(head, extreme) * relay.cast(relay.equal(x, extreme), dtype)]
+    if name == "concatenate":
+        ends = itertools.accumulate(_shape(part)[call.attrs.axis] for part in x)
+        cuts = list(ends)[:-1]
+        return list(relay.split(head, cuts, call.attrs.axis)) if cuts else [head]
     if name in ("floor", "ceil", "trunc", "round", "full_like", "zeros_like", "ones_like"):
         return []
     rule = call.op.get_attr("FPrimalGradient")
     if rule is None:
         raise NotImplementedError(f"Relay's {name} has no gradient")
-    for operand in (call, *call.args, *_operands(x)):
+    for operand in (call, *call.args):
         _type(operand)  # Relay's rules read their types
-    slopes = list(rule(call, head))
-    return list(slopes[0]) if name == "concatenate" else slopes
+    return list(rule(call, head))

@@ -16,7 +16,7 @@ class _Absent(types.ModuleType):
     __all__: list[str] = []  # noqa: RUF012
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") and name.endswith("__") or name.startswith(("_pytest", "pytest")):
+        if (name.startswith("_") and name.endswith("__")) or name.startswith(("_pytest", "pytest")):
             raise AttributeError(name)
         return _Absent(f"{self.__name__}.{name}")
 
