@@ -222,6 +222,8 @@ def test_the_prelude_and_its_numbers():
 def test_old_text():
     module = relay.fromtext("v0.0.4\ndef @main(%x: Tensor[(2), float32]) { %x + %x }")
     assert module["main"].body.op.name == "add"
+    source = "v0.0.4 def @main(%f: fn(int8, int8) -> int8) -> (fn(int8, int8) -> int8) { %f }"
+    assert isinstance(relay.fromtext(source)["main"].ret_type, relay.FuncType)
     total = relay.const(1) + relay.const(1)
     assert relay.alpha_equal(relay.fromtext("v0.0.4 1 + 1"), total)
     assert relay.alpha_equal(relay.fromtext(total.astext()), total)

@@ -47,7 +47,7 @@ def strided_slice(modern: Function) -> Function:
     def slicing(*args: Any, **kwargs: Any) -> Any:
         axes = "" if len(args) == 5 and is_text(args[4]) else "axes"
         given = by_name(f"data begin end strides {axes} slice_mode", args, kwargs)
-        lists = [given.get("begin"), given.get("end"), given.get("strides") or ()]
+        lists: list[Any] = [given.get("begin"), given.get("end"), given.get("strides") or ()]
         if (
             all(isinstance(bounds, list | tuple) for bounds in lists)
             and any(bound is None for bounds in lists for bound in bounds)

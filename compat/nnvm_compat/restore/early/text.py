@@ -9,7 +9,18 @@ from tvm import relay
 from nnvm_compat.restore.early.calls import Function
 
 _HEADER = re.compile(r"\A\s*(v0\.0\.\d+|#\[version[^]]*\])")
+_FUNCTION_RESULT = re.compile(r"->\s*\((fn\b[^{]*)\)\s*\{")
 _DEFINITION = re.compile(r"\bdef\s+@|\btype\s+\w")
+
+
+def _ungrouped(result: re.Match[str]) -> str:
+    """Brackets round one function type only grouped it, and would now make a tuple."""
+    depth = 0
+    for character in result[1]:
+        depth += (character in "([") - (character in ")]")
+        if character == "," and depth == 0:
+            return result[0]
+    return f"-> {result[1]} {{"
 
 
 def fromtext(modern: Function) -> Function:
@@ -22,7 +33,7 @@ def fromtext(modern: Function) -> Function:
         if body.strip() and not _DEFINITION.search(body) and "#[version" not in body:
             return relay.parse_expr(body)
         if "#[version" not in text:
-            text = '#[version = "0.0.5"]' + body
+            text = '#[version = "0.0.5"]' + _FUNCTION_RESULT.sub(_ungrouped, body)
         return modern(text, source_name or "from_string")
 
     return parsing
