@@ -6,6 +6,7 @@ copy is also compared as a deploy graph, fused as a compiler would.
 
 import argparse
 import json
+import os
 import resource
 import statistics
 import subprocess
@@ -15,6 +16,7 @@ import time
 from pathlib import Path
 
 SIZES = (1_000, 10_000, 100_000)
+COMMAND = [sys.executable, "-m", "nnvm_compat", "diff"]
 NODES_IN_A_BLOCK = 9
 TENSOR = [1, 8, 4, 4]
 
@@ -66,8 +68,7 @@ def deploy(blocks, changed):
 def timed(old, new):
     """Seconds on the clock and of CPU time, for a run that must find the one change."""
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    command = [sys.executable, "-m", "nnvm_compat", "diff", old, new]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run([*COMMAND, old, new], capture_output=True, text=True)
     seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     if not done.stdout.startswith("Different models: 1 model difference\n"):
         sys.exit(f"the change was not found:\n{done.stdout}{done.stderr}")
@@ -84,6 +85,10 @@ def main():
     )
     with tempfile.TemporaryDirectory() as folder:
         old, new = Path(folder, "old.json"), Path(folder, "new.json")
+        # An installed package has its bytecode. An unmeasured run makes it here.
+        os.environ["PYTHONPYCACHEPREFIX"] = folder
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        subprocess.run([*COMMAND, "--help"], capture_output=True, check=True)
         for kind in ("symbol", "deploy"):
             previous = None
             for size in arguments.sizes:

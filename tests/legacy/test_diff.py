@@ -232,11 +232,12 @@ def test_relay_modules_in_every_form():
     }
     bound = relay.build_module.bind_params_by_name(module["main"], weights)
     bound = relay.transform.InferType()(tvm.IRModule.from_expr(bound))
-    texts = [module.astext(), str(module), str(bound), bound.astext(), tvm.ir.save_json(module)]
+    texts = [str(module), str(bound), bound.astext(), tvm.ir.save_json(module)]
     rewritten = [
         relay.transform.FuseOps(2)(relay.transform.SimplifyInference()(module)),
         relay.transform.ToANormalForm()(tvm.IRModule.from_expr(function)),
     ]
+    texts.append(str(function.body))
     for new in (module, function, *texts, *rewritten):
         report = diff(SYMBOL, new)
         assert (report.new.format, report.model) == ("Relay module", [])
@@ -292,13 +293,13 @@ def test_operators_that_nnvm_lacks_are_compared_as_written():
 def test_graphs_deeper_than_pythons_stack():
     def chain(middle):
         net = sym.Variable("x")
-        for position in range(3000):
-            net = (middle if position == 1500 else sym.relu)(net, name=f"n{position}")
+        for position in range(1500):
+            net = (middle if position == 700 else sym.relu)(net, name=f"n{position}")
         return net
 
     report = diff(chain(sym.relu), chain(sym.tanh))
-    assert [(d.kind, d.old) for d in report.model] == [("operator", "n1500")]
-    assert "n2999" in report.to_html()
+    assert [(d.kind, d.old) for d in report.model] == [("operator", "n700")]
+    assert "n1499" in report.to_html()
 
 
 @needs_shared

@@ -4,7 +4,9 @@ import json
 
 import numpy as np
 import pytest
+import tvm
 from click.testing import CliRunner
+from tvm import relay
 
 from nnvm import graph, sym
 from nnvm_compat.cli.main import main
@@ -103,7 +105,6 @@ def damaged(path, edit):
         (damaged(DEPLOY, lambda d: d["nodes"][-1].pop("attrs")), "func_name"),
         (b"def @main(%x: Tensor[(2), float32]) { nn.relu(%x ", "Relay refused"),
         (b"def @main(%c: bool) { if (%c) { 1 } else { 2 } }", "If expression"),
-        (b'{"root": 7, "nodes": [{"type_key": ""}]}', "'root' must be"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -116,6 +117,14 @@ def test_a_bad_file_is_named(tmp_path, content, cause):
     assert result.output.startswith(f"nnvm-compat: {path}: ")
     assert cause in result.output
     assert not (tmp_path / "page.html").exists()
+
+
+def test_a_saved_module_that_would_crash_tvm(tmp_path):
+    document = json.loads(tvm.ir.save_json(relay.exp(relay.var("x", shape=(2,)))))
+    document["nodes"][1]["attrs"]["args"] = "999"
+    (tmp_path / "bad.json").write_text(json.dumps(document))
+    result = command(SYMBOL, tmp_path / "bad.json")
+    assert (result.exit_code, "bad.json: the module is damaged" in result.output) == (2, True)
 
 
 @pytest.mark.parametrize(

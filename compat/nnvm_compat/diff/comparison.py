@@ -15,7 +15,6 @@ from nnvm_compat.diff import (
     roles,
     views,
     vocabulary,
-    weights,
 )
 from nnvm_compat.diff.fingerprints import Fingerprints
 from nnvm_compat.diff.model import OUTPUT, RELAY_MODULE, Model
@@ -59,6 +58,8 @@ def diff(
     report = Report(pairing.old.model, pairing.new.model, found, complete=not pairing.old.compiled)
     report.notes += _notes(pairing)
     if all(params):
+        from nnvm_compat.diff import weights
+
         report.weights, changed = weights.compare(pairing, params, tolerance)
         report.model += changed
     elif not run and (old_params is not None or new_params is not None):
@@ -101,7 +102,7 @@ def _best(models: tuple[Model, Model], params: _Params) -> _Outcome:
                 found = differences.find(pairing)
                 if best is None or len(found) < len(best[1]):
                     best = pairing, found
-                if len(found) <= (not old.compiled):
+                if [d.kind for d in found] in ([], ["attribute"], ["operator"], ["input"]):
                     break
         if best and not best[1]:
             break

@@ -44,6 +44,8 @@ def _of_pair(pairing: Pairing, old: Step, new: Step) -> Difference | None:
             return None
         message = f"{titled(old.node, new.node)}: {shown(old.op)} -> {shown(new.op)}"
         return Difference("operator", message, old.node, new.node, {"op": (old.op, new.op)})
+    if old.attrs == new.attrs:
+        return None
     keys = old.attrs.keys() | new.attrs.keys()
     if pairing.old.compiled:
         keys -= set(attributes.LAYOUT_KEYS)
@@ -140,6 +142,8 @@ def differ(pairing: Pairing, old: Step, new: Step, quantity: str) -> bool:
 
 def _tensors(pairing: Pairing, changed: set[Node], quantity: str) -> Iterator[Difference]:
     """A shape or a type is reported where it first differs, not in all that follows from that."""
+    if any(all(getattr(s, quantity) is None for s in v.model.steps) for v in pairing.views):
+        return
     explained: set[Step] = set()
     for view in pairing.views:
         for step in view.steps:

@@ -45,6 +45,8 @@ class Fingerprints:
 
     def _label(self, step: Step, keys: dict[str, set[str]] | None) -> int:
         rank, chosen = attributes.input_rank(step), step.attrs if keys is None else keys[step.op]
+        if not chosen:
+            return self._number(step.op)
         values = ((key, attributes.comparable(step, key, rank)) for key in sorted(chosen))
         return self._number(step.op, *values)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import product
 
 from nnvm_compat.diff import views, vocabulary
 from nnvm_compat.diff.model import OUTPUT, RELAY_DEPLOY, VARIABLE, Node, Step
@@ -13,7 +14,8 @@ from nnvm_compat.diff.views import View
 def pairs_within_groups(pairing: Pairing, anchors_too: bool) -> list[tuple[Step, Step]]:
     """Pairs for a kernel's leftover steps, among the like steps that feed its group."""
     groups, found, taken = pairing.groups(), [], set[Step]()
-    for view, other in (pairing.views, pairing.views[::-1]):
+    # A step's own group has the first claim on it.
+    for nearby, (view, other) in product((False, True), (pairing.views, pairing.views[::-1])):
         leftovers: dict[tuple[Node, str], list[Step]] = defaultdict(list)
         for step in other.steps:
             if not pairing.is_placed(step) and other.model.is_deploy and step.node in groups:
@@ -25,8 +27,8 @@ def pairs_within_groups(pairing: Pairing, anchors_too: bool) -> list[tuple[Step,
                 continue
             if step.op in vocabulary.ANCHORS and not anchors_too:  # alignment pairs them better
                 continue
-            readers = [reader for reader, _ in view.readers[step]]
-            around = [step, *readers, *(ref.step for ref in step.inputs)]
+            readers = [reader for reader, _ in view.readers[step] if nearby]
+            around = [step, *readers, *(ref.step for ref in step.inputs if nearby)]
             homes = [groups.find(s.node) for s in around if s.node in groups]
             homes += (home for reader in readers for home in near.get(reader, ()))
             for home in homes:
@@ -36,9 +38,11 @@ def pairs_within_groups(pairing: Pairing, anchors_too: bool) -> list[tuple[Step,
                 if waiting:
                     taken |= {step, waiting[-1]}
                     near[step] = [home]
-                    found.append((step, waiting[-1])[:: 1 if view is pairing.old else -1])
+                    found.append(
+                        (step, waiting[-1]) if view is pairing.old else (waiting[-1], step)
+                    )
                     break
-    return found  # type: ignore[return-value]
+    return found
 
 
 def free_sources_of_groups(pairing: Pairing) -> Iterator[tuple[list[Step], list[Step]]]:
@@ -75,7 +79,7 @@ class _Placer:
         self._anchored = {s.node for s in other.steps if s.op in vocabulary.ANCHORS}
 
     def run(self) -> None:
-        pairing = self._pairing
+        pairing, deployed = self._pairing, self._view.model.is_deploy
         # For each step, the latest node on the other side that it is known to depend on.
         latest: dict[Step, Node | None] = {}
         for step in self._view.steps:
@@ -88,7 +92,9 @@ class _Placer:
             fitting = [
                 node
                 for node in self._candidates(step)
-                if latest[step] in (node, None) or latest[step] in self._sources[node]
+                if latest[step] in (node, None)
+                or latest[step] in self._sources[node]
+                or (deployed and self._expands_to(node, step))
             ]
             likes = (like for node in fitting for like in self._likes(node, step))
             hosts = [node for node in fitting if self._has_room(node, step)]
@@ -113,6 +119,9 @@ class _Placer:
             return []
         first = (homes[0], *self._sources[homes[0]])
         return [n for n in first if all(n is home or n in self._sources[home] for home in homes)]
+
+    def _expands_to(self, node: Node, step: Step) -> bool:
+        return any(step.op in vocabulary.EXPANSIONS.get(own.op, ()) for own in self._steps[node])
 
     def _has_room(self, node: Node, step: Step) -> bool:
         hides = self._steps[node][0].hides | self._steps[node][-1].hides

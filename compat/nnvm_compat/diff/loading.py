@@ -57,24 +57,19 @@ def _from_content(content: str | bytes | bytearray) -> Model:
         except UnicodeDecodeError as error:
             raise NNVMError(f"not a graph: it is not text ({error.reason})") from None
     text = content.removeprefix("\ufeff")
-    if not text.lstrip().startswith("{") and _RELAY_TEXT.search(text):
+    if _is_relay(text):
         from nnvm_compat.diff import read_relay
 
-        return read_relay.from_text(text)
-    if '"type_key"' in text:
-        with contextlib.suppress(ValueError, RecursionError):
-            document = json.loads(text)
-            if isinstance(document, dict) and "root" in document:
-                return _from_saved_module(document)
+        return read_relay.from_saved(text)
     return read_json.read(json_reader.parse_document(text))
 
 
-def _from_saved_module(document: dict[str, Any]) -> Model:
-    from nnvm_compat.diff import read_relay
-
-    if not isinstance(document.get("nodes"), list):
-        raise NNVMError("not a Relay module: expected a list 'nodes'")
-    return read_relay.from_json(document)
+def _is_relay(text: str) -> bool:
+    if not text.lstrip().startswith("{"):
+        return bool(_RELAY_TEXT.search(text))
+    with contextlib.suppress(ValueError, RecursionError):
+        return '"type_key"' in text and "root" in json.loads(text)
+    return False
 
 
 def load_arrays(source: Any) -> dict[str, Any]:

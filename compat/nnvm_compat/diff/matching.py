@@ -56,7 +56,7 @@ class _Matcher:
         # Two changes can cut a stretch off from every pair. Only then do names count.
         self._pair_unique(lambda step: (step.op, step.node.name) if step.inputs else None)
         self._spread(across_changes=True)
-        if self._guessing:
+        if self._guessing and len(self._partner) < len(self._position):
             hidden.place_expansions(self._result)
             hidden.place_optimised_away(self._result)
             for old, new in self._result.pairs():
@@ -119,11 +119,12 @@ class _Matcher:
         self._pair_unique(trusted)
 
     def _pair_unique(self, key: Callable[[Step], Hashable]) -> None:
-        for old, new in _unique(self._old.steps, self._new.steps, key):
-            self._pair(old, new)
+        if len(self._partner) < len(self._position):
+            for old, new in _unique(self._old.steps, self._new.steps, key):
+                self._pair(old, new)
 
     def _spread(self, across_changes: bool) -> None:
-        while True:
+        while len(self._partner) < len(self._position):
             if self._fresh:
                 self._offer_neighbours(self._fresh.popleft())
             elif self._offers:
@@ -144,7 +145,7 @@ class _Matcher:
             [reader for reader, _ in view.readers[step] if self._is_free(reader)]
             for view, step in ((self._old, old), (self._new, new))
         )
-        for a, b in _unique(ours, theirs, label.get):
+        for a, b in _unique(ours, theirs, label.get) if ours and theirs else ():
             if self._alike(a, b) and (a.op in vocabulary.ANCHORS or not (a.guessed or b.guessed)):
                 self._offer(a, b, _BY_SOURCE)
 
@@ -177,7 +178,9 @@ class _Matcher:
 
     def _free_sources(self, old: Step, new: Step) -> list[tuple[Step, Step]]:
         """The unpaired inputs of a pair, each with the likeliest one on the other side."""
-        ours, theirs = ([ref.step for ref in step.inputs] for step in (old, new))
+        ours, theirs = [ref.step for ref in old.inputs], [ref.step for ref in new.inputs]
+        if not any(map(self._is_free, ours)):
+            return []
         if len(ours) != len(theirs) or _unordered(old, new):
             return self._likeliest(ours, theirs)
         pairs = zip(ours, theirs, strict=True)

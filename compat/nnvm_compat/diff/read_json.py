@@ -1,5 +1,6 @@
 """Reads NNVM symbol, MXNet symbol and deploy graph JSON. None of it needs TVM."""
 
+import functools
 import math
 import re
 from collections import defaultdict
@@ -44,13 +45,17 @@ def read(document: dict[str, Any]) -> Model:
 
         return read_mxnet.read(document, counts)
 
-    def make_op(name: str, attrs: Mapping[str, str], num_inputs: int) -> Any:
+    @functools.cache  # networks repeat their layers
+    def parsed(name: str, attrs: tuple[tuple[str, str], ...], num_inputs: int) -> Any:
         if name not in OPERATORS:
             return Foreign(name, counts[name])
         try:
-            return OPERATORS.create(name, attrs, num_inputs)
+            return OPERATORS.create(name, dict(attrs), num_inputs)
         except NNVMError as error:
             return Foreign(name, counts[name], str(error))
+
+    def make_op(name: str, attrs: Mapping[str, str], num_inputs: int) -> Any:
+        return parsed(name, tuple(attrs.items()), num_inputs)
 
     graph = json_reader.Reader(operators, make_op).read_document(document)
     return from_graph(model.NNVM_SYMBOL, graph, _file_nodes(graph))
@@ -81,7 +86,7 @@ def output_counts(document: dict[str, Any]) -> dict[str, int]:
 
 def _file_nodes(graph: Graph) -> dict[ir.Node, Node]:
     nodes: dict[ir.Node, Node] = {}
-    for node in ir.walk(graph.outputs):
+    for node in ir.walk(graph.outputs) if graph.order else graph.index.nodes:
         op = model.VARIABLE if node.is_variable else node.op_name
         nodes[node] = Node(node.name, op, node.attrs, [nodes[e.node] for e in node.inputs])
     return nodes
@@ -91,6 +96,12 @@ def from_graph(kind: str, graph: Graph, owners: Mapping[ir.Node, Node]) -> Model
     """`owners` gives the file's node behind each of the graph's."""
     result = Model(kind, list(dict.fromkeys(owners.values())), [], graph)
     types, steps, by_name = _Types(graph, kind), dict[ir.Node, Step](), dict[str, Step]()
+
+    @functools.cache
+    def normalised(name: str, attrs: tuple[tuple[str, str], ...], known: bool) -> tuple[str, Any]:
+        op = vocabulary.from_nnvm(name) if known else name
+        return op, attributes.from_strings(name, dict(attrs), known)
+
     for node in graph.index.nodes:
         if node.is_variable and node.name in by_name:  # as in `build`, one name is one input
             steps[node] = by_name[node.name]
@@ -102,8 +113,7 @@ def from_graph(kind: str, graph: Graph, owners: Mapping[ir.Node, Node]) -> Model
         else:
             problem = getattr(node.op, "problem", "")
             known = bool(problem) or not isinstance(node.op, Foreign)
-            step.op = vocabulary.from_nnvm(node.op_name) if known else node.op_name
-            step.attrs = attributes.from_strings(node.op_name, node.attrs, known)
+            step.op, step.attrs = normalised(node.op_name, tuple(node.attrs.items()), known)
             if problem:
                 result.remarks.append(f"Node {node.name!r} is not valid NNVM: {problem}")
         step.value = ir.Entry(node)
@@ -125,6 +135,8 @@ class _Types:
         self._codes = _table(graph, "dtype", int) if "dtype" in graph.attrs else None
 
     def of(self, entry: ir.Entry) -> tuple[Shape | None, str | None]:
+        if not (self._shapes or self._codes or (entry.node.is_variable and entry.node.attrs)):
+            return None, None
         eid, declared = self._index.entry_id(entry), entry.node.attrs
         shape = tuple(self._shapes[eid]) if self._shapes else ()
         dtype = self._names.get(self._codes[eid]) if self._codes else None

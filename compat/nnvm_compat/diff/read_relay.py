@@ -1,10 +1,12 @@
 """Relay modules: as text, as `tvm.ir.save_json` wrote them, or as objects."""
 
 import dataclasses
-import json
 import re
+import subprocess
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
+from subprocess import DEVNULL, PIPE
 from typing import Any
 
 from nnvm_compat.compiler.build import prepare
@@ -12,28 +14,42 @@ from nnvm_compat.compiler.codegen import Session
 from nnvm_compat.diff import attributes, model, vocabulary
 from nnvm_compat.diff.model import Model, Node, Ref, Step, readers_of
 from nnvm_compat.errors import NNVMError
-from nnvm_compat.ir.graph_attrs import is_int
 from nnvm_compat.lowering import relay_walk
 from nnvm_compat.lowering.diagnostics import RelayError, quiet_relay
 from nnvm_compat.lowering.graph import lower_graph
 from nnvm_compat.lowering.relay_walk import Expr, key
-from nnvm_compat.toolchain import relay, tvm
+from nnvm_compat.toolchain import relay, require, tvm
 
 _VERSION = re.compile(r'\A\s*(v0\.0\.\d+|#\[version = "[^"]*"\])?')
 _ABSENT_CONSTANT = re.compile(r"meta\[relay\.Constant\]\[(\d+)\](?: /\* ty=(Tensor\[[^\]]*\]))?")
+_FREE_VARIABLE = re.compile(r"^free_var (%.*?);?$", re.MULTILINE)
 _MAIN = re.compile(r"(def @main|\A\s*fn ?)\((\s*\))?")
 _MOST_NESTED_CALLS = 64
 
 _Value = Any  # a Ref, a number, or a list of values for a tuple
 
 
-def from_text(text: str) -> Model:
-    return _read(lambda: relay.parse(_parseable(text)), text.count("\n"))
+def from_saved(text: str) -> Model:
+    """Relay text, or what `tvm.ir.save_json` wrote."""
+    if text.lstrip().startswith("{") or "#[metadata]" in text:
+        _refuse_fatal(text)
+    return _from_saved(text)
 
 
-def from_json(document: dict[str, Any]) -> Model:
-    _check_indices(document)
-    return _read(lambda: tvm.ir.load_json(json.dumps(document)), len(document["nodes"]))
+def _from_saved(text: str) -> Model:
+    if text.lstrip().startswith("{"):
+        return _read(lambda: tvm.ir.load_json(text), text.count("type_key"))
+    return _read(lambda: relay.parse(_parseable(text)), text.count(";"))
+
+
+def _refuse_fatal(text: str) -> None:
+    """TVM follows the references in its JSON unchecked, and dies of a bad one. Let a child try."""
+    command = [sys.executable, "-m", __name__]
+    with subprocess.Popen(command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL) as child:
+        require("tvm.relay")  # while the child imports it too
+        child.communicate(text.encode(errors="replace"))
+    if child.returncode not in (0, 1):  # 1 is an exception, which is raised again here
+        raise NNVMError("the module is damaged: TVM crashes on reading it")
 
 
 def from_object(source: Any) -> Model:
@@ -53,6 +69,9 @@ def lowered(symbol: Model, shapes: Mapping[str, Any], types: Mapping[str, str]) 
 def _parseable(text: str) -> str:
     """`print(module)` leaves out the version and the constants, which the parser insists on."""
     text = _VERSION.sub("", text, count=1).replace("\r\n", "\n")
+    if free := _FREE_VARIABLE.findall(text):  # as `print(expression)` writes it
+        body, marker, metadata = _FREE_VARIABLE.sub("", text).partition("#[metadata]")
+        text = f"def @main({', '.join(free)}) {{\n{body}\n}}\n{marker}{metadata}"
     if "#[metadata]" not in text:
         absent: dict[str, str] = {}
         for number, tensor in _ABSENT_CONSTANT.findall(text):
@@ -62,17 +81,6 @@ def _parseable(text: str) -> str:
         if extra:
             text = _MAIN.sub(lambda m: f"{m[1]}({extra}{')' if m[2] else ', '}", text, count=1)
     return '#[version = "0.0.5"]' + re.sub(r"\A(\s*)fn ?\(", r"\1def @main(", text)
-
-
-def _check_indices(document: dict[str, Any]) -> None:
-    """TVM follows these without looking."""
-    nodes = document["nodes"]
-    if not is_int(document["root"]) or not 0 < document["root"] < len(nodes):
-        raise NNVMError(f"'root' must be one of the {len(nodes)} nodes")
-    for position, record in enumerate(nodes):
-        data = record.get("data", []) if isinstance(record, dict) else None
-        if not isinstance(data, list) or not all(is_int(n) and 0 <= n < len(nodes) for n in data):
-            raise NNVMError(f"nodes[{position}] must be an object whose 'data' lists other nodes")
 
 
 def _read(make: Callable[[], Any], size: int, names: list[str] | None = None) -> Model:
@@ -220,8 +228,10 @@ class _Reader:
 
     def _call(self, call: Expr, parts: list[_Value]) -> _Value:
         op = str(call.op.name)
-        keys = call.attrs.keys() if call.attrs else ()
-        attrs = {str(name): _plain(getattr(call.attrs, str(name))) for name in keys}
+        attrs = {}
+        for field in call.attrs.list_field_info() if call.attrs else ():
+            value = _plain(getattr(call.attrs, str(field.name)))
+            attrs[str(field.name)] = bool(value) if field.type_info.startswith("bool") else value
         flat = [item for part in parts for item in (part if isinstance(part, list) else [part])]
         tensors = [item for item in flat if isinstance(item, Ref)]
         for position, item in enumerate(flat):
@@ -274,3 +284,7 @@ def _merge_biases(result: Model) -> None:
             step.inputs = [*layer.inputs, step.inputs[1]]
             step.node = layer.node
     result.steps = [step for step in result.steps if step not in merged]
+
+
+if __name__ == "__main__":
+    _from_saved(sys.stdin.buffer.read().decode())

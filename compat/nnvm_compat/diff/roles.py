@@ -6,7 +6,7 @@ from collections.abc import Collection, Container
 from nnvm_compat.diff import kernel_shapes, vocabulary
 from nnvm_compat.diff.model import KERNEL, OUTPUT, RELAY_DEPLOY, VARIABLE, Model, Step
 
-_BOUND_BY_RELAY = re.compile(r"p\d+")
+BOUND_BY_RELAY = re.compile(r"p\d+")
 _TAKE_WEIGHTS = vocabulary.WEIGHTED | vocabulary.names("batch_norm prelu bias_add")
 
 
@@ -44,7 +44,7 @@ def static_steps(
 
 def _is_bound(name: str, model: Model, other: Model, other_names: Container[str]) -> bool:
     users_own = name in other_names and other.format != RELAY_DEPLOY
-    return model.format == RELAY_DEPLOY and bool(_BOUND_BY_RELAY.fullmatch(name)) and not users_own
+    return model.format == RELAY_DEPLOY and bool(BOUND_BY_RELAY.fullmatch(name)) and not users_own
 
 
 def _is_precomputed(name: str, computed: Container[str], variables: Container[str]) -> bool:

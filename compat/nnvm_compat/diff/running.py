@@ -1,7 +1,6 @@
 """Runs both graphs on the same values, and finds where their results part."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -205,5 +204,5 @@ def _twins(pairing: Pairing) -> tuple[dict[str, str], dict[str, str]]:
     names = [(old.node.name, new.node.name) for old, new in pairs]
     if pairing.old.compiled:
         old, new = ({s.node.name for s in v.weights if s.op == VARIABLE} for v in pairing.views)
-        names += ((name, name) for name in old & new if not re.fullmatch(r"p\d+", name))
+        names += ((name, name) for name in old & new if not roles.BOUND_BY_RELAY.fullmatch(name))
     return dict(names), {new: old for old, new in names}

@@ -29,9 +29,8 @@ def _before_each(view: View, pairing: Pairing) -> dict[Step, _Found]:
     found: dict[Step, _Found] = {}
 
     def along(ref: Ref) -> _Found:
-        passes = ref.step.op in _UNORDERED or ref.step in pairing.host
-        own = dict(found[ref.step]) if passes else {}
-        if not pairing.is_placed(ref.step):  # already reported, with whatever belongs to it
+        own = dict(found[ref.step]) if ref.step.op in _UNORDERED else {}
+        if ref.step not in pairing.partner:  # hidden or already reported, with what belongs to it
             own[SOME_WEIGHTS] = ref.step
         for item in chain(ref.affine):
             effects = _UNORDERED if item.step.op == "batch_norm" else (item.step.op,)

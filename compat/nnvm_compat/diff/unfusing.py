@@ -16,6 +16,7 @@ ANYTHING = "<anything>"  # in `hides`, for a name that was cut short
 SOME_WEIGHTS = "<weights>"  # a step that may or may not scale and shift
 
 _MOVES = vocabulary.RESHAPES | vocabulary.IDENTITIES | vocabulary.FILLS | {"layout_transform"}
+_TAKE_WEIGHTS = vocabulary.names("add multiply prelu")  # far more often than other operators do
 _SIGNS_OF_NORMALISING = {("sqrt", "divide"), ("negative", "multiply"), ("add", "rsqrt")}
 
 
@@ -96,7 +97,11 @@ class _Unfuser:
         variadic = [i for i, token in enumerate(tokens) if token.op in VARIADIC]
         in_order = not self._layer or min(spare, default=self._start) >= self._start
         if len(binary) == len(spare) and in_order and not variadic:
-            return {i: [position] for i, position in zip(binary, spare, strict=True)}
+            in_turn = dict(zip(binary, spare, strict=True))
+            weighted = {tokens[i].op for i in binary if self._is_weight(in_turn[i])}
+            on_data = {tokens[i].op for i in binary if not self._is_weight(in_turn[i])}
+            if weighted <= _TAKE_WEIGHTS or _TAKE_WEIGHTS.isdisjoint(on_data):
+                return {i: [position] for i, position in in_turn.items()}
         pairs = [
             i + offset
             for i, (a, b) in enumerate(pairwise(tokens))

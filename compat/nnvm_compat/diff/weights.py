@@ -1,9 +1,10 @@
 """Compares the values of weights, undoing what a compiler did to them where that is possible."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from nnvm_compat.diff import shifts, views, vocabulary
+from nnvm_compat.diff import roles, shifts, views, vocabulary
 from nnvm_compat.diff.model import VARIABLE, Affine, Node, Step
 from nnvm_compat.diff.pairing import Pairing
 from nnvm_compat.diff.report import Deviation, Difference, Weights, titled
@@ -12,6 +13,7 @@ from nnvm_compat.toolchain import np
 Arrays = Mapping[str, Any]
 
 _REARRANGING = vocabulary.RESHAPES | vocabulary.IDENTITIES | {"layout_transform"}
+_ALWAYS_TAKE_A_SCALE = ("conv2d", "dense")  # compilers fold into these before trying further on
 _FITTING_ROUNDS = 30
 
 
@@ -45,6 +47,7 @@ def compare(
     if pairing.old.compiled:
         with np.errstate(all="ignore"):
             comparison.as_compiled()
+        comparison.the_rest_by_name()
     else:
         comparison.as_written()
     return comparison.tally, comparison.differences
@@ -66,6 +69,7 @@ class _Comparison:
             for step in view.model.variables
             if step.node.name in arrays
         }
+        self._read: set[Node] = set()
         self.tally = Weights()
         self.differences: list[Difference] = []
 
@@ -91,37 +95,57 @@ class _Comparison:
     def as_compiled(self) -> None:
         edges = self._edges()
         lines = {item: self._line(item) for _, *pair in edges for item in pair}
-        # A scale that only one side applies, and not just after a layer, went into some weight.
-        moved = any(step.op == "multiply" for step in self._pairing.folded)
-        after: dict[Step, list[tuple[_Line | None, _Line | None]]] = {}
+        fan_out = Counter(source for source, _, _ in edges)
+        # A scale after a layer is multiplied into its weight, as a compiler may have done. Any
+        # other scale that only one side applies has moved into some weight unknown.
+        after: dict[Step, tuple[_Line, _Line]] = {}
+        moved = bool(self._pairing.folded)
         for source, ours, theirs in edges:
             a, b = lines[ours], lines[theirs]
-            after.setdefault(source, []).append((a, b))
-            lopsided = a is None or b is None or (a.scale is None) != (b.scale is None)
-            moved |= lopsided and (source.op not in vocabulary.WEIGHTED or a is None or b is None)
+            if a is None or b is None:
+                moved = True
+                continue
+            lopsided = (a.scale is None) != (b.scale is None)
+            follows_layer = source.op in vocabulary.WEIGHTED and fan_out[source] == 1
+            if follows_layer and lopsided and source.op not in _ALWAYS_TAKE_A_SCALE:
+                follows_layer = not self._unscaled_weights_agree(source)
+            if follows_layer:
+                after[source] = a, b
+            else:
+                moved |= lopsided
         for old, new in self._pairing.pairs():
             if old.op in vocabulary.WEIGHTED and old.weights and new.weights:
-                self._layers(old, new, after.get(old, []), moved)
+                self._layers(old, new, after.get(old), moved or not fan_out[old])
             else:
                 for x, y in zip(old.weights, new.weights, strict=False):
                     self._terms(x.node, y.node, self._vector(x), self._vector(y), False, "")
         for source, ours, theirs in edges:
-            if any(item.weights for side in (ours, theirs) for item in shifts.chain(side)):
-                partner = self._pairing.partner[source]
-                nodes = (
-                    (ours.step if ours else source).node,
-                    (theirs.step if theirs else partner).node,
-                )
-                self._lines(source, nodes, lines[ours] or _Line(), lines[theirs] or _Line(), moved)
+            if not any(item.weights for side in (ours, theirs) for item in shifts.chain(side)):
+                continue
+            old_node = (ours.step if ours else source).node
+            new_node = (theirs.step if theirs else self._pairing.partner[source]).node
+            a, b = lines[ours] or _Line(), lines[theirs] or _Line()
+            scales = a.scale is not None or b.scale is not None
+            if scales and source not in after:
+                self._terms(old_node, new_node, a.scale, b.scale, moved, "scale of ")
+            if a.shift is not None or b.shift is not None or not scales:
+                self._terms(old_node, new_node, a.shift, b.shift, moved, "shift of ")
 
-    def _lines(
-        self, source: Step, nodes: tuple[Node, Node], a: _Line, b: _Line, moved: bool
-    ) -> None:
-        scales = a.scale is not None or b.scale is not None
-        if scales and source.op not in vocabulary.WEIGHTED:  # a layer's is in its weight
-            self._terms(*nodes, a.scale, b.scale, moved, "scale of ")
-        if a.shift is not None or b.shift is not None or not scales:
-            self._terms(*nodes, a.shift, b.shift, moved, "shift of ")
+    def the_rest_by_name(self) -> None:
+        """Weights that no pair reads, such as those behind the cut in a kernel's name."""
+        old, new = (
+            {s.node.name: s.node for s in view.model.variables if s in view.weights}
+            for view in self._pairing.views
+        )
+        for name, node in old.items():
+            if node in self._read:
+                continue
+            a, b = self._arrays.get(node), self._arrays.get(new.get(name, node))
+            named = name in new and not roles.BOUND_BY_RELAY.fullmatch(name)
+            if named and a is not None and b is not None and a.shape == b.shape:
+                self._judge(node, new[name], a, b)
+            else:
+                self.tally.not_compared.append(name)
 
     def _edges(self) -> list[tuple[Step, Affine | None, Affine | None]]:
         """Each old step that is read, with the scales and shifts that follow it on both sides."""
@@ -142,6 +166,7 @@ class _Comparison:
             map(vocabulary.as_compiled, views.operators(step))
         ):
             step = step.inputs[0].step
+        self._read.add(step.node)
         return self._arrays.get(step.node) if step.op == VARIABLE else None
 
     def _vector(self, step: Step) -> Any:
@@ -179,21 +204,28 @@ class _Comparison:
         else:
             self.tally.not_compared.append(old.name)
 
-    def _layers(
-        self, old: Step, new: Step, after: list[tuple[_Line | None, _Line | None]], moved: bool
-    ) -> None:
-        nodes = old.weights[0].node, new.weights[0].node
-        arrays = [self._stored(step.weights[0]) for step in (old, new)]
-        a, b = (_by_channel(step, array) for step, array in zip((old, new), arrays, strict=True))
-        if a is None or b is None or a.shape != b.shape:
-            if arrays[0] is None or arrays[1] is None or not deviation(*arrays, 0).agrees:  # type: ignore[call-arg]
-                self.tally.not_compared.append(nodes[0].name)
-            else:
+    def _layer_weights(self, old: Step) -> tuple[Any, Any] | None:
+        """Both sides' in one arrangement, where there is one."""
+        layers = old, self._pairing.partner[old]
+        stored = [self._stored(layer.weights[0]) if layer.weights else None for layer in layers]
+        a, b = map(_by_channel, layers, stored)
+        return None if a is None or b is None or a.shape != b.shape else (a, b)
+
+    def _unscaled_weights_agree(self, old: Step) -> bool:
+        both = self._layer_weights(old)
+        return both is not None and deviation(*both, self._tolerance).agrees
+
+    def _layers(self, old: Step, new: Step, after: tuple[_Line, _Line] | None, moved: bool) -> None:
+        nodes, both = (old.weights[0].node, new.weights[0].node), self._layer_weights(old)
+        if both is None:  # packed in some unknown way, which may yet be the same way
+            a, b = self._stored(old.weights[0]), self._stored(new.weights[0])
+            if a is not None and b is not None and deviation(a, b, self._tolerance).agrees:
                 self.tally.equal += 1
+            else:
+                self.tally.not_compared.append(nodes[0].name)
             return
-        for lines in after[:1]:
-            a, b = (_scaled(w, line) for w, line in zip((a, b), lines, strict=True))
-        if (moved or not after) and not deviation(a, b, self._tolerance).agrees:
+        a, b = map(_scaled, both, after) if after else both
+        if moved and not deviation(a, b, self._tolerance).agrees:
             grouped = a.shape[1] > 1 and old.attrs.get("groups", 1) != 1
             if grouped or deviation(_fitted(a, b), b, self._tolerance).agrees:
                 self.tally.not_compared.append(nodes[0].name)
@@ -222,8 +254,8 @@ def _by_channel(layer: Step, array: Any) -> Any:
     return array.reshape(*array.shape[:2], -1).astype("float64")
 
 
-def _scaled(weight: Any, line: _Line | None) -> Any:
-    if line is None or line.scale is None or line.scale.size not in (1, len(weight)):
+def _scaled(weight: Any, line: _Line) -> Any:
+    if line.scale is None or line.scale.size not in (1, len(weight)):
         return weight
     return weight * line.scale.reshape(-1, 1, 1)
 

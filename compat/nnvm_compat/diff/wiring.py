@@ -8,6 +8,7 @@ from nnvm_compat.diff.model import OUTPUT, VARIABLE, Node, Ref, Step
 from nnvm_compat.diff.pairing import Pairing
 from nnvm_compat.diff.report import Difference, titled
 
+_MOST_LISTED = 6
 _MOST_SOURCES = 16  # kept behind one unpaired step
 
 Place = Hashable  # equal on both sides for the same part of the model
@@ -35,9 +36,13 @@ def _label(ref: Ref) -> str:
     return f"'{ref.step.node.name}'" + (f"[{ref.port}]" if ref.port else "")
 
 
+def _listed(refs: list[Ref]) -> str:
+    rest = f" and {len(refs) - _MOST_LISTED:,} more" if len(refs) > _MOST_LISTED else ""
+    return ", ".join(map(_label, refs[:_MOST_LISTED])) + rest or "nothing"
+
+
 def _rewired(old: Node, new: Node, before: list[Ref], after: list[Ref]) -> Difference:
-    lists = [", ".join(map(_label, refs)) or "nothing" for refs in (before, after)]
-    message = f"{titled(old, new)} read {lists[0]}, and now reads {lists[1]}"
+    message = f"{titled(old, new)} read {_listed(before)}, and now reads {_listed(after)}"
     names = [[ref.step.node.name for ref in refs] for refs in (before, after)]
     kind = "output" if old.op == OUTPUT else "wiring"
     return Difference(kind, message, old, new, {"inputs": (names[0], names[1])})
@@ -51,10 +56,11 @@ class _Wiring:
         self._behind: dict[Step, list[Place]] = {}
         for view in pairing.views:
             for step in view.steps:
-                own = place(step)
-                inherited = (p for ref in step.inputs for p in self._behind[ref.step])
-                places = [own] if own is not None else [*dict.fromkeys(inherited)]
-                self._behind[step] = places[:_MOST_SOURCES]
+                if (own := place(step)) is not None:
+                    self._behind[step] = [own]
+                else:
+                    inherited = (p for ref in step.inputs for p in self._behind[ref.step])
+                    self._behind[step] = [*dict.fromkeys(inherited)][:_MOST_SOURCES]
 
     def by_position(self, pairs: list[tuple[Step, Step]], exact: bool) -> Iterator[Difference]:
         for old, new in pairs:
