@@ -199,6 +199,8 @@ def stays():
         ("y = sym.Variable('w', init=x)", "no first value"),
         ("y = nnvm.graph.create(x).apply('InferShape')", "Relay has its own"),
         ("n = nnvm.compiler.build(x)[0].index.num_nodes", "inspects NNVM's nodes"),
+        ("import json; json.loads(nnvm.compiler.build(x)[0].json())", "inspects NNVM's nodes"),
+        ("__import__('nnvm').sym.relu(x)", "imported by name"),
         ("y = nnvm.compiler.graph_util.gradients(sym.prod(x), x)", "gradient for prod"),
         ("import pytest\nwith pytest.raises(Exception): sym.exp(x)", "other errors"),
         ("with nnvm.name.Prefix('p'): y = sym.dense(x, units=2)", "Prefix"),
@@ -243,6 +245,36 @@ def test_old_tvm_names(port, load):
     ):
         assert modern in text
     assert load("a")["results"] == ((2,), (1, 1, 1, 1), "llvm")
+
+
+def test_the_rest_of_pythons_syntax_is_left_as_it_is(port):
+    rest = """
+@(lambda f: f)
+async def f(a, /, b: "int" = 1, *c, d, **e) -> None:
+    global g
+    async with a as (p, q), b:
+        async for r, *s in c:
+            yield await r[1:2, ..., ::-1]
+    try:
+        del e["k"], a.b
+    except (KeyError, OSError) as error:
+        raise SystemExit from error
+    match [n := 3, {*c}, {**e}]:
+        case [int(m), *_] | {"k": m} if m > n:
+            g = f"{m!r:>{n}}" "x" if not m else -m @ m
+    while a:
+        a = a.parent
+        a.count += 1
+class C(dict, metaclass=type):
+    k: int
+    k2: int = 0
+    def m(self): return super().m(*self, **self) or [y for x in self for y in x if y]
+def outer():
+    def inner():
+        nonlocal v; v = lambda *a, k=1: (yield from a)
+    v = inner
+"""
+    assert port(a=f"{HEAD}y = sym.Variable('x'){rest}").endswith(f"relay.var('x'){rest}")
 
 
 def test_only_and_skip(port, tmp_path):
@@ -304,8 +336,14 @@ def test_an_importer_becomes_relays(framework, port, load, monkeypatch):
     close(load("a")["module"].get_output(0).numpy(), [[3, 3]])
 
 
-def test_the_example_ports_whole(port):
-    assert "nnvm" not in port(resnet=(ROOT / "examples/resnet.py").read_text())
+def test_the_examples_port_whole(port, tmp_path):
+    port(**{name: (ROOT / f"examples/{name}.py").read_text() for name in ("lenet", "resnet")})
+    assert not any("nnvm" in path.read_text() for path in tmp_path.glob("*.py"))
+
+
+def test_the_table_of_operators_is_current(capsys):
+    runpy.run_path(str(ROOT / "docs/make_relay_operators.py"))
+    assert capsys.readouterr().out == (ROOT / "docs/relay-operators.md").read_text()
 
 
 def test_the_helper_holds_only_what_is_used_and_grows(port, tmp_path):

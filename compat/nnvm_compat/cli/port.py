@@ -139,7 +139,8 @@ def port(
         if not (written or check or verify):
             _preview(report)
         for path in report.after if written or check else ():
-            say(f"{did} {path}")
+            shown = output / mirror.relative(path, mirror.common_folder(paths)) if output else path
+            say(f"{'Wrote' if written else 'Would write'} {shown}")
         _report.print_findings(report, [f for f in report.findings if not f.follows])
         uses, changed_files = sum(report.ported.values()), counted(len(report.after), "file")
         say(f"{did} {counted(uses, 'use')}, changing {changed_files}.")

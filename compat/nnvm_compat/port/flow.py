@@ -4,6 +4,8 @@ Variables follow the order of statements. Parameters, fields and containers hold
 caller puts there.
 """
 
+import functools
+import os
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
@@ -15,12 +17,11 @@ from nnvm_compat.port import names
 from nnvm_compat.port import values as v
 from nnvm_compat.port.flow_expressions import parameters
 from nnvm_compat.port.flow_statements import Block
-from nnvm_compat.port.results import Arguments
+from nnvm_compat.port.results import UNRELATED, Arguments
 from nnvm_compat.port.sources import Source
 from nnvm_compat.port.values import NOTHING, Class, Function, Kind, Ref, Scope, Unit, Value, only
 
 _WORDS = ("NameManager", "nnvm_compat.ops")
-_INSTALLED = ("nnvm", "tvm", "topi", "numpy")  # never a scanned file of that name
 
 
 class Flow:
@@ -45,6 +46,8 @@ class Flow:
         self.fixtures: dict[str, set[Function]] = defaultdict(set)
         self.modules = {source: Scope(source) for source in sources}
         self._by_path = {_module_path(s.path): scope for s, scope in self.modules.items()}
+        self._folders = {path.parent for path in self._by_path}
+        self.module = functools.cache(self._find_module)
         self.mentioned = {w for w in _WORDS for source in sources if w.encode() in source.content}
         self._settle()
         self._suppose_callers()
@@ -121,22 +124,24 @@ class Flow:
                 assert isinstance(key, tuple)
                 self.give(key[0], key[2], only(v.SYMBOL))
 
-    def module(self, importer: Source, name: str, level: int = 0) -> Value:
+    def _find_module(self, importer: Source, name: str, level: int = 0) -> Value:
         """A scanned module, found beside the importer or above it, or else an installed one."""
-        parts, folders = name.split(".") if name else [], importer.path.absolute().parents
-        if level or parts[0] not in _INSTALLED:
-            for folder in list(folders)[level - 1 : level] if level else folders:
-                if found := self._package(folder.joinpath(*parts), importer):
-                    return found
-            elsewhere = [
-                s for p, s in self._by_path.items() if list(p.parts[-len(parts) :]) == parts
-            ]
-            if len(elsewhere) == 1 and not level and elsewhere[0].source is not importer:
-                return only(elsewhere[0])
+        parts, folders = (
+            name.split(".") if name else [],
+            list(Path(os.path.abspath(importer.path)).parents),
+        )
+        if not level and (parts[0] in UNRELATED or v.is_nnvm(name)):
+            return only(Ref(name))  # even where a folder of tests has the same name
+        for folder in folders[level - 1 : level] if level else folders:
+            if found := self._package(folder.joinpath(*parts), importer):
+                return found
+        elsewhere = [s for p, s in self._by_path.items() if list(p.parts[-len(parts) :]) == parts]
+        if len(elsewhere) == 1 and not level and elsewhere[0].source is not importer:
+            return only(elsewhere[0])
         return only(Ref("." * level + name))
 
     def _package(self, path: Path, importer: Source) -> Value:
-        if path not in self._by_path and any(path == known.parent for known in self._by_path):
+        if path not in self._by_path and path in self._folders:
             self._by_path[path] = Scope(Source(path / "__init__.py", b""))  # a namespace package
         found = self._by_path.get(path)
         own = found and found.source is importer and importer.path.stem != "__init__"
@@ -147,4 +152,8 @@ class Flow:
 
 
 def _module_path(path: Path) -> Path:
-    return path.absolute().parent if path.stem == "__init__" else path.absolute().with_suffix("")
+    return (
+        Path(os.path.abspath(path)).parent
+        if path.stem == "__init__"
+        else Path(os.path.abspath(path)).with_suffix("")
+    )

@@ -35,6 +35,11 @@ class Imports:
         cells = (key for key in flow.heap.cells if isinstance(key, tuple) and len(key) == 2)
         own = [(s, name) for s, name in cells if isinstance(s, v.Scope) and s.source is file.source]
         self._shadowed = {name for scope, name in own if (scope, name) not in flow.imported}
+        self._meanings: dict[str, v.Value] = defaultdict(frozenset)
+        for key in own:
+            self._meanings[key[1]] |= (
+                flow.heap[key] | {v.OTHER} if key[1] in self._shadowed else flow.heap[key]
+            )
         self._taken = {name for _, name in own} - (gone - self._shadowed)
         changed = [u.node for u in file.uses if plan.applies(u) or u in plan.bindings]
         tops = {list(file.ancestors(node))[-1] for node in changed}
@@ -112,8 +117,7 @@ class Imports:
             return self._names[dotted]
         package, _, last = dotted.rpartition(".")
         usual = _USUAL_NAMES.get(dotted, last)
-        scope = self._plan.flow.modules[self._file.source]
-        same = usual not in self._shadowed and self._plan.flow.heap[scope, usual] == {v.Ref(dotted)}
+        same = self._meanings[usual] == {v.Ref(dotted)}
         name = self._names[dotted] = (
             usual if same or dotted == HELPER else self.fresh(usual, f"tvm_{last}")
         )
@@ -138,7 +142,7 @@ class Imports:
     def copies_wanted(self, alias: cst.ImportAlias) -> bool:
         """Whether code on the shim calls this imported function, which is being kept twice."""
         flow, regions = self._plan.flow, self._plan.regions
-        return any(
+        return bool(regions.copied) and any(
             callee in regions.copied
             and flow.origins.get(chain(node)[-1]) == flow.origins.get(alias)
             and isinstance(node, cst.Name)

@@ -6,14 +6,14 @@ from typing import Any
 
 import libcst as cst
 
-from nnvm_compat.port import api_rules, names, symbol_rules, tvm_rules
+from nnvm_compat.port import api_rules, names, results, symbol_rules, tvm_rules
 from nnvm_compat.port import values as v
 from nnvm_compat.port.flow import Flow
 from nnvm_compat.port.flow_statements import module_alias
 from nnvm_compat.port.placeholders import Declined
 from nnvm_compat.port.regions import Links, Regions, describe
 from nnvm_compat.port.sources import Source
-from nnvm_compat.port.uses import File, Use, chain, descend
+from nnvm_compat.port.uses import File, Use, chain, constant, descend
 
 FIXERS = ("nnvm", "runtime", "tvm", "topi", "numpy")
 _EXPECTING_FAILURE = ("raises", "warns", "assertRaises", "assertRaisesRegex", "assertWarns")
@@ -98,6 +98,7 @@ class Plan:
             symbol_rules.inspect(file, node)
             if isinstance(node, cst.Call):
                 self._check_for_expected_errors(file, node)
+                self._check_for_an_import_by_name(file, node)
         if all(use.incidental for use in file.uses):
             file.uses.clear()
 
@@ -135,6 +136,13 @@ class Plan:
                 u.reason == reason and file.unit(u.node) is file.unit(call) for u in file.uses
             ):
                 file.add(call, "an expected error", "nnvm", tied=True, reason=reason)
+
+    def _check_for_an_import_by_name(self, file: File, call: cst.Call) -> None:
+        if call.args and set(v.refs(self.flow[call.func])).intersection(results.IMPORTING):
+            name = constant(call.args[0].value)
+            if isinstance(name, str) and name[:1].isalpha() and tvm_rules.is_old(name):
+                reason = "it is imported by name as the script runs, so its uses cannot be followed"
+                file.add(call, f"import {name}", tvm_rules.fixer_of(name), reason=reason)
 
     def _find_imports(self, file: File, node: cst.Import | cst.ImportFrom) -> None:
         if isinstance(node.names, cst.ImportStar):

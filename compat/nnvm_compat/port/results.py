@@ -10,11 +10,12 @@ from nnvm_compat.port import values as v
 from nnvm_compat.port.values import NOTHING, Heap, Kind, Value, only
 
 # Packages that never return a Symbol. Any other that was not scanned might.
-_UNRELATED = {
+UNRELATED = {
     *sys.stdlib_module_names, "tvm", "topi", "vta", "numpy", "scipy", "pytest", "nose", "mxnet",
     "tensorflow", "keras", "onnx", "coremltools", "torch", "torchvision", "caffe2", "PIL", "cv2",
     "matplotlib", "relay_helpers",
 }  # fmt: skip
+IMPORTING = ("importlib.import_module", "builtins.__import__", "pytest.importorskip")
 COPYING = ("list", "tuple", "set", "frozenset", "sorted", "reversed", "iter")
 FRONTENDS_WITHOUT_SHAPES = ("from_mxnet", "from_coreml")
 # With these attributes, Relay's gradients of convolutions and pooling fail or are wrong.
@@ -59,8 +60,10 @@ def of_external(heap: Heap, site: cst.CSTNode, name: str, given: Arguments) -> V
         return heap.row(site, *given.positional).union(
             *given.positional[:1] * (len(given.positional) == 1)
         )
+    if name in IMPORTING:
+        return only(v.FOREIGN)
     if not v.is_nnvm(name):
-        return only(_KINDS.get(name, v.OTHER if names.root(name) in _UNRELATED else v.FOREIGN))
+        return only(_KINDS.get(name, v.OTHER if names.root(name) in UNRELATED else v.FOREIGN))
     history = v.having(heap.reachable(given.everything(heap)), v.OPERATOR)
     symbol, last = history | {v.SYMBOL}, name.rpartition(".")[2]
     if operator := names.operator_name(name):

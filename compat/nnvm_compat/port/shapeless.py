@@ -290,9 +290,14 @@ def _resize(op: Any, data: Term) -> Term:
     )
 
 
-# Operators whose `lower` runs without shapes, but whose meaning goes beyond their output.
+# Operators that stay on the shim for other reasons than shapes.
 KEPT = {
     "_assign": "Relay functions hold no state",
     "block_grad": "Relay has no operator that stops a gradient",
     "tvm_op": "it calls a compiled kernel",
+    **dict.fromkeys(("_backward", "_conv2d_grad", "_max_pool2d_grad"), "it is made by Gradient"),
+    **dict.fromkeys(("__undef__", "multibox_detection"), "it has no kernel"),
+    "_contrib_conv2d_winograd_without_weight_transform": "its weight's form is known only at build",
+    "_contrib_conv2d_winograd_nnpack_weight_transform": "it needs NNPACK",
+    "_contrib_conv2d_winograd_nnpack_without_weight_transform": "it needs NNPACK",
 }

@@ -20,6 +20,7 @@ _HARMLESS = {
     "collections.OrderedDict", "pytest.param", "pytest.mark.parametrize",
 }  # fmt: skip
 _TAKING_BUILT_GRAPHS = ("graph_runtime.create", "graph_executor.create", "debug_runtime.create")
+_OTHER_NODES = "it inspects NNVM's nodes, and Relay's are different"
 _ITERATING = (cst.For, cst.CompFor, cst.StarredElement)
 
 
@@ -133,8 +134,10 @@ def _port_member(
     steps = {str(step[0]) for step in v.details(file.flow[node.value], v.OPERATOR)}  # type: ignore[index]
     complete = not any(step.startswith("from_") or step == "gradients" for step in steps)
     outer = file.parents.get(file.parents[call]) if call else None
-    printed = isinstance(outer, cst.Call) and v.refs(file.flow[outer.func]) == ["builtins.print"]
-    if call and name in ("debug_str", "ir") and printed:
+    receiver = v.refs(file.flow[outer.func]) if isinstance(outer, cst.Call) else []
+    if receiver == ["json.loads"] and name == "json":
+        raise Declined(_OTHER_NODES)
+    if call and name in ("debug_str", "ir") and receiver == ["builtins.print"]:
         use.replace(call, itself, "Relay's own text")
     elif call and plain_call and kinds == {v.BUILT} and name == "json":
         use.replace(call, itself, "the graph, which is JSON text")
@@ -142,11 +145,11 @@ def _port_member(
         use.replace(node, itself, "the expression itself")
     elif kinds == {v.GRAPH} and name == "index":
         if getattr(getattr(file.parents[node], "attr", None), "value", "") != "input_names":
-            raise Declined("it inspects NNVM's nodes, and Relay's are different")
+            raise Declined(_OTHER_NODES)
     elif kinds == {v.INDEX}:
         graph = node.value.value if isinstance(node.value, cst.Attribute) else None
         if graph is None or (name == "input_names" and not complete):
-            raise Declined("it inspects NNVM's nodes, and Relay's are different")
+            raise Declined(_OTHER_NODES)
         use.replace(
             node, f"{helper('input_names')}({expression(graph)})", "relay_helpers.input_names"
         )
@@ -166,7 +169,7 @@ def _port_member(
     elif name == "apply":
         raise Declined("it applies NNVM's passes; Relay has its own")
     else:
-        raise Declined("it inspects NNVM's nodes, and Relay's are different")
+        raise Declined(_OTHER_NODES)
 
 
 def _role(value: v.Value) -> str:

@@ -47,7 +47,8 @@ def summary(template: str) -> str:
     """The functions that a template calls, for a report."""
     named = HOLE.sub(lambda hole: hole[2].removeprefix("tvm.") if hole[1] == "m" else "", template)
     calls = [name for name in re.findall(r"(?<![\w.])([A-Za-z_][\w.]*)\(", named) if "." in name]
-    main = [name for name in calls if not name.endswith((".var", ".const", "_name"))]
+    main = [name for name in calls if not name.endswith((".var", ".const", "_name", "_1d"))]
+    main = ["relay.add" if name == "functools.reduce" else name for name in main]
     return ", ".join(dict.fromkeys(main or calls))
 
 
