@@ -1,5 +1,7 @@
 """`diff` with params, and `diff --run`."""
 
+import json
+
 import numpy as np
 import pytest
 import tvm
@@ -57,6 +59,20 @@ def test_weights_that_were_folded_and_packed(level):
     for name in small_params():
         changed = diff(SYMBOL, deploy, old_params=small_params(**{name: 0.25}), new_params=params)
         assert {difference.kind for difference in changed.model} == {"weights"}, name
+
+
+@pytest.mark.parametrize("level, shape", [(2, (2, 8, 3, 3, 4)), (3, (1, 1, 3, 3, 8, 8))])
+def test_convolution_weights_in_blocks(level, shape):
+    """The recorded graphs, with the second convolution's weight as Arm and x86 pack it."""
+    document = json.loads((RECORDED / f"small.deploy-opt{level}.json").read_text())
+    (nid,) = (i for i, node in enumerate(document["nodes"]) if "c2_weight" in node["name"])
+    document["attrs"]["shape"][1][nid] = shape
+    blocks = small_params()["c2_weight"].reshape(-1, shape[-1], 8, 3, 3)
+    packed = blocks.transpose(*((0, 2, 3, 4, 1) if level == 2 else (0, 3, 4, 2, 1))).reshape(shape)
+    for weight, counts in ((packed, (1, 0)), (packed[..., ::-1], (0, 1))):
+        params = {document["nodes"][nid]["name"]: weight}
+        tally = diff(SYMBOL, json.dumps(document), old_params=PARAMS, new_params=params).weights
+        assert (tally.equal, tally.different) == counts
 
 
 def test_params_of_another_graph_are_refused():

@@ -52,7 +52,8 @@ def _size(op: str, func_name: str, data: Shape, weight: Shape, out: Shape) -> di
     if not (data and weight and out and all(weight)):
         return {}
     if op == "dense":
-        fits = len(weight) in (2, 3) and weight[1] == data[-1]
+        # A matmul's weight may be either way round.
+        fits = len(weight) in (2, 3) and weight[1] == data[-1] and "matmul" not in func_name
         return {"units": out[-1]} if fits and math.prod(weight) // weight[1] == out[-1] else {}
     if "2d" not in op or not len(data) == len(out) in (4, 5) or len(weight) < 4:
         return {}
@@ -62,6 +63,8 @@ def _size(op: str, func_name: str, data: Shape, weight: Shape, out: Shape) -> di
         return {"channels": out[1]} if blocked or plain else {}
     if len(weight) == 6:
         weight = (weight[0] * weight[5], weight[1] * weight[4], *weight[2:4])
+    elif len(weight) == 5:  # as for Arm, with only the output channels in blocks
+        weight = (weight[0] * weight[4], *weight[1:4])
     if len(weight) != 4:
         return {}
     if op == "conv2d_transpose":

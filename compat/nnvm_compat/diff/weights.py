@@ -243,6 +243,8 @@ def _by_channel(layer: Step, array: Any) -> Any:
     elif layer.op == "conv2d" and array.ndim == 6:
         blocks = array.transpose(0, 5, 1, 4, 2, 3)
         array = blocks.reshape(array.shape[0] * array.shape[5], -1, *array.shape[2:4])
+    elif layer.op == "conv2d" and array.ndim == 5:
+        array = array.transpose(0, 4, 1, 2, 3).reshape(-1, *array.shape[1:4])
     elif layer.op == "conv2d_transpose" and array.ndim == 4:
         array = array.transpose(1, 0, 2, 3)
     elif array.ndim == 4:
