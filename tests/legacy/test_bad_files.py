@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import itertools
 import json
 import os
 import random
@@ -238,3 +239,15 @@ def test_a_graph_100000_nodes_deep(tmp_path):
     del net, gradient
     gc.collect()
     assert sys.getrefcount(x.handle[0].node) < 5
+
+
+def test_extreme_attributes_infer_or_are_refused():
+    extremes = [0, -1, -5, 2**31 - 1, 2**40, -(2**63)]
+    texts = ["()", "nan", *map(str, extremes), *(f"({n}, {n})" for n in extremes)]
+    verdicts = set()
+    for seed in set(fuzz.TARGETS[fuzz.attributes]):
+        words = seed.decode().split("|")
+        for place, text in itertools.product(range(2, len(words), 2), texts):
+            data = "|".join([*words[:place], text, *words[place + 1 :]]).encode()
+            verdicts.add(fuzz.is_accepted(fuzz.attributes, data))
+    assert verdicts == {True, False}

@@ -13,6 +13,7 @@ from tvm.contrib import cc, graph_runtime
 import nnvm
 import nnvm.symbol as sym
 from nnvm_compat.compiler import host
+from nnvm_compat.restore import cores
 from support import close, execute, noise, outputs, python, random_inputs
 
 CPUINFO = Path("/proc/cpuinfo")
@@ -113,4 +114,4 @@ def test_threads_default_to_the_physical_cores(chosen):
         print(tvm.runtime.num_threads())
     """
     threads = python(source, TVM_NUM_THREADS=chosen, OMP_NUM_THREADS=None).stdout
-    assert int(threads) == (chosen or host.physical_cores())
+    assert int(threads) == (chosen or cores.physical_cores())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nnvm
-from support import close, load, noise, outputs
+from support import RECORDED, close, load, noise, outputs
 
 
 @pytest.fixture(params=["keras", "tf_keras"])
@@ -145,6 +145,17 @@ def test_a_sequential_model_from_a_file_with_any_image_size(keras, tmp_path):
     ]
     keras.Sequential(layers).save(tmp_path / "model.h5")
     check(keras.models.load_model(tmp_path / "model.h5", compile=False))
+
+
+def test_a_file_that_keras_2_2_saved_gives_what_keras_2_2_gave(tmp_path):
+    pytest.importorskip("tf_keras")
+    net, params = nnvm.frontend.from_keras(RECORDED / "keras22.h5")
+    data = np.linspace(-1, 1, 72, dtype="float32").reshape(1, 6, 6, 2)
+    (scores,) = outputs(load(net, {"conv2d_1_input": to_nchw(data)}, params)[0])
+    close(scores, [[0.53112656, 0.46887344]], 1e-6)
+    (tmp_path / "cut.h5").write_bytes((RECORDED / "keras22.h5").read_bytes()[:9000])
+    with pytest.raises(nnvm.NNVMError, match=r"cut\.h5: .*truncated"):
+        nnvm.frontend.from_keras(tmp_path / "cut.h5")
 
 
 def test_everything_unsupported_is_listed_at_once(keras):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nnvm_compat.compiler import backend, cache, folding, host, progress, targets
+from nnvm_compat.compiler import backend, cache, folding, progress, targets
 from nnvm_compat.compiler.arguments import Arguments, infer, input_values, to_numpy, to_tvm
 from nnvm_compat.compiler.backend import Built, Options
 from nnvm_compat.compiler.codegen import Session
@@ -27,6 +27,7 @@ from nnvm_compat.passes.fold_scale_axis import fold_scale_axis
 from nnvm_compat.passes.inference import infer_shape
 from nnvm_compat.passes.precompute_prune import split_constants
 from nnvm_compat.passes.simplify_inference import simplify_inference
+from nnvm_compat.restore import cores
 from nnvm_compat.symbols.symbol import pending_inits
 from nnvm_compat.toolchain import np, require, tvm
 
@@ -35,7 +36,7 @@ def build(
     graph: Graph, target: Any, shape: Any, dtype: Any, params: Any, target_host: Any, layout: Any
 ) -> Built:
     resolved, session = targets.resolve(target, target_host), Session(0)
-    host.use_physical_cores()
+    cores.use_physical_cores()
     arguments = _checked_arguments(graph, shape, dtype, params)
     key = _cache_key(graph, arguments, resolved, layout) if session.is_default else None
     plan = Plan.from_entry(cache.read(key) or {}) if key else None

@@ -1,13 +1,10 @@
 """What the CPU that runs this process can do."""
 
 import functools
-import math
-import os
-from pathlib import Path
 
+from nnvm_compat.restore.cores import system_file
 from nnvm_compat.toolchain import tvm
 
-_THREAD_VARIABLES = ("TVM_NUM_THREADS", "OMP_NUM_THREADS")
 # LLVM's name for each x86 extension, and the kernel's.
 _X86_FLAGS = {
     "avx": "avx", "avx2": "avx2", "fma": "fma", "f16c": "f16c", "bmi2": "bmi2",
@@ -16,13 +13,6 @@ _X86_FLAGS = {
     "avx512fp16": "avx512_fp16", "avxvnni": "avx_vnni", "gfni": "gfni", "amx-tile": "amx_tile",
 }  # fmt: skip
 _ARM_FLAGS = {"sve": "sve", "sve2": "sve2"}
-
-
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_text()
-    except OSError:
-        return ""
 
 
 def withheld_features(cpuinfo: str) -> list[str]:
@@ -41,24 +31,5 @@ def target_options() -> dict[str, object]:
     cpu = str(tvm.target.codegen.llvm_get_system_cpu())
     if cpu in ("", "generic"):
         return {}
-    withheld = [f"-{feature}" for feature in withheld_features(_read("/proc/cpuinfo"))]
+    withheld = [f"-{feature}" for feature in withheld_features(system_file("/proc/cpuinfo"))]
     return {"mcpu": cpu, "mattr": withheld} if withheld else {"mcpu": cpu}
-
-
-def physical_cores() -> int:
-    """Physical cores, within what the affinity mask and a container's quota allow."""
-    import psutil
-
-    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
-    quota, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
-    if quota.isdigit():
-        limits.append(math.ceil(int(quota) / int(period)))
-    return max(1, min(limits))
-
-
-def use_physical_cores() -> None:
-    """TVM takes half the logical CPUs, which idles cores wherever there is no hyper-threading."""
-    if not any(map(os.environ.get, _THREAD_VARIABLES)):
-        os.environ["TVM_NUM_THREADS"] = str(physical_cores())

@@ -52,7 +52,7 @@ def _format(value: Any, depth: int, parent_breaks: bool) -> str:
     if isinstance(value, dict):
         brackets, breaks = "{}", len(value) > 1
         items = [
-            f"{_format(key, 0, False)}: {_format(item, depth + 1, breaks)}"
+            f'"{key.translate(_ESCAPES)}": {_format(item, depth + 1, breaks)}'
             for key, item in value.items()
         ]
     else:
@@ -61,7 +61,7 @@ def _format(value: Any, depth: int, parent_breaks: bool) -> str:
             len(value) > _LONGEST_INLINE_LIST
             or any(isinstance(v, str | list | dict) for v in value)
         )
-        items = [_format(item, depth + 1, breaks) for item in value]
+        items = [str(v) if type(v) is int else _format(v, depth + 1, breaks) for v in value]
     if not breaks:
         return brackets[0] + ", ".join(items) + brackets[1]
     inner = "\n" + "  " * (depth + 1)

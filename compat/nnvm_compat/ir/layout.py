@@ -28,6 +28,7 @@ def axes(layout: str) -> tuple[str, ...]:
     return found
 
 
+@functools.lru_cache(maxsize=1024)
 def letters(layout: str) -> str:
     """One letter for each axis: `NC8c` gives `NCc`."""
     return "".join(axis[-1] for axis in axes(layout))
@@ -39,6 +40,7 @@ def from_axes(parts: tuple[str, ...] | list[str]) -> str:
     return layout
 
 
+@functools.lru_cache(maxsize=1024)
 def block(layout: str, letter: str) -> int:
     """The block size of an axis, or 0 where it is not split."""
     return next((int(axis[:-1]) for axis in axes(layout) if axis[-1] == letter.lower()), 0)
@@ -50,6 +52,7 @@ def convertible(source: str, target: str) -> bool:
     return set(letters(source).upper()) == set(letters(target).upper())
 
 
+@functools.lru_cache(maxsize=4096)
 def convert_shape(shape: Shape, source: str, target: str) -> Shape:
     """The shape of the same tensor in another layout. Unknown extents stay unknown."""
     if source != target and not convertible(source, target):

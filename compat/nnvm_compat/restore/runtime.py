@@ -9,7 +9,7 @@ from tvm.contrib import graph_executor
 
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir import params_format
-from nnvm_compat.restore import executor_json
+from nnvm_compat.restore import cores, executor_json
 
 
 class ExecutorError(NNVMError, tvm.TVMError, ValueError):  # type: ignore[misc]
@@ -108,6 +108,7 @@ def create(graph_json_str: Any, libmod: Any, ctx: Any = None, device: Any = None
     graph, device = executor_json.read(graph_json_str), device if ctx is None else ctx
     if not isinstance(libmod, tvm.runtime.Module):
         raise ExecutorError(f"expected a library from build or tvm.module.load, got {libmod!r:.60}")
+    cores.use_physical_cores()
     try:
         executor = graph_executor.create(executor_json.to_text(graph), libmod, device)
     except tvm.TVMError as error:

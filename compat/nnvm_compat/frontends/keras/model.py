@@ -1,11 +1,13 @@
 """Walks a model's configuration, in which Keras 2 and 3 spell connections differently."""
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from nnvm_compat import files
 from nnvm_compat.errors import NNVMError, caller_origin
-from nnvm_compat.frontends.common import Constants, refuse_unsupported
+from nnvm_compat.frontends.common import Constants, refuse_unsupported, require_framework
 from nnvm_compat.frontends.keras import activations, core, images, recurrent  # noqa: F401
 from nnvm_compat.frontends.keras.values import CONVERTERS, Layer, Value, plain
 from nnvm_compat.ir.node import node_error
@@ -15,7 +17,12 @@ Reference = tuple[str, int, int]  # layer, which call of it, which of the call's
 
 
 def from_keras(model: Any) -> tuple[Symbol, dict[str, Any]]:
-    """A functional or Sequential model as a Symbol and its params. Images are NCHW, in and out."""
+    """A functional or Sequential model, or its `.h5` file, as a Symbol and its params.
+
+    Images are NCHW, in and out.
+    """
+    if isinstance(model, str | os.PathLike):
+        model = _load(model)
     base = next((cls for cls in type(model).__mro__ if cls.__name__ == "Model"), None)
     if base is None or "keras" not in base.__module__:
         raise NNVMError(f"expected a Keras model, got {type(model).__name__}")
@@ -33,6 +40,22 @@ def from_keras(model: Any) -> tuple[Symbol, dict[str, Any]]:
         inputs.append(Value(Variable(name), shape, channels_first=len(shape) == 4))
     outputs = importer.call_model(model, inputs)
     return Group(value.symbol for value in outputs), importer.constants.params
+
+
+def _load(path: files.PathLike) -> Any:
+    """With the Keras that wrote it: Keras 3 refuses some of Keras 2's files and misreads others."""
+    h5py = require_framework("h5py", "keras")
+    with files.naming(path):
+        with open(path, "rb") as file:
+            files.refuse_pointer(file.read(64))
+        with h5py.File(path, "r") as saved:
+            version = saved.attrs.get("keras_version", "2")
+        is_keras_3 = (version.decode() if isinstance(version, bytes) else version).startswith("3")
+        keras = require_framework("keras" if is_keras_3 else "tf_keras", "keras")
+        try:
+            return keras.models.load_model(os.fspath(path), compile=False)
+        except (ValueError, TypeError, KeyError) as error:
+            raise NNVMError(f"Keras cannot load it: {error}") from None
 
 
 def _is_model(layer: Any) -> bool:
