@@ -101,6 +101,16 @@ def test_cross_compilation(options):
     assert 'target triple = "aarch64' in build(**options)[1].get_source()
 
 
+def test_arm_schedules_download_nothing(monkeypatch, tmp_path):
+    attempts, hub = [], tvm.autotvm.tophub
+    monkeypatch.delenv("TOPHUB_LOCATION")
+    monkeypatch.setattr(hub, "download_package", lambda *where: attempts.append(where))
+    monkeypatch.setattr(hub, "AUTOTVM_TOPHUB_ROOT_PATH", tmp_path)
+    monkeypatch.setattr(hub, "REFERENCE_LOG_CACHE", {})
+    build("llvm -device=arm_cpu -target=armv7l-linux-gnueabihf -mattr=+neon")
+    assert hub.REFERENCE_LOG_CACHE and not attempts
+
+
 def test_features_that_a_virtual_machine_hides_are_not_used():
     withheld = host.withheld_features("model : 85\nflags : sse2 avx avx2 fma\n")
     assert "avx512f" in withheld and "avx2" not in withheld

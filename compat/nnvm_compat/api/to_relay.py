@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nnvm_compat.api.graph import Graph, unwrap
-from nnvm_compat.compiler.build import prepare
+from nnvm_compat.compiler.preparing import prepare
 from nnvm_compat.lowering.graph import lower_graph
 from nnvm_compat.symbols.symbol import Symbol
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from nnvm_compat.api.graph import Graph, unwrap
 from nnvm_compat.compiler import targets
-from nnvm_compat.compiler.build import prepare
+from nnvm_compat.compiler.preparing import prepare
 from nnvm_compat.ir import graph as ir
 from nnvm_compat.lowering import relay_walk
 from nnvm_compat.lowering.diagnostics import quiet_relay

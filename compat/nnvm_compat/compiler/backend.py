@@ -62,6 +62,23 @@ def regenerator(graph: Callable[[], Graph], targets: Targets, options: Options) 
     return generate
 
 
+def exportable(built: Built, targets: Targets, regenerate: Regenerate) -> Any:
+    """The library, made to save portable code where it was generated for this very CPU."""
+    if targets.native is None:
+        return built.library
+
+    def generate(other_target: Any, module_name: str) -> Any:
+        again = regenerate(other_target, module_name)
+        if again.graph.attrs != built.graph.attrs or again.params.keys() != built.params.keys():
+            raise NNVMError("the portable library would not fit the graph; name a CPU with -mcpu")
+        return again.library
+
+    names = [node.op.func_name for node in built.graph.index.nodes if not node.is_variable]
+    kernels = [name for name in names if not name.startswith("__")]  # the runtime's own
+    library = require("nnvm_compat.compiler.library")
+    return library.HostLibrary(built.library, targets.named, kernels, generate)
+
+
 class _Fused:
     def __init__(
         self, graph: Graph, targets: Targets, options: Options, params: Mapping[str, Any]

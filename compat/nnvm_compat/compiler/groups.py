@@ -89,5 +89,6 @@ def graph_partition(graph: Graph) -> Graph:
 def graph_compile(graph: Graph) -> Graph:
     resolved = targets.resolve(graph.get("target"), graph.get("target_host"))
     options = backend.Options(fuse=graph.get("opt_level", 1) > 0)
-    built = backend.compile_graph(graph, resolved, options, {})
-    return built.graph.updated(module=(OPAQUE, built.library))
+    session = Session(len(graph.index.nodes))
+    built, regenerate = backend.compile_graph(graph, resolved, options, {}, session)
+    return built.graph.updated(module=(OPAQUE, backend.exportable(built, resolved, regenerate)))

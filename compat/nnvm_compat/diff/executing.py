@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nnvm_compat import files
-from nnvm_compat.compiler.build import prepare, run_graph
 from nnvm_compat.compiler.codegen import Session
+from nnvm_compat.compiler.preparing import prepare
+from nnvm_compat.compiler.running import run_graph
 from nnvm_compat.diff.model import RELAY_MODULE, Model, Step
 from nnvm_compat.diff.read_json import Foreign
 from nnvm_compat.errors import NNVMError

@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Mapping
 from typing import Any
 
-from nnvm_compat import files
+from nnvm_compat import files, limits
 from nnvm_compat.diff import attributes, read_json
 from nnvm_compat.diff.model import Model
 from nnvm_compat.errors import NNVMError
@@ -24,7 +24,7 @@ def load(source: Any, role: str) -> Model:
     """`source` is a path, a file's content, a Symbol, a Graph or a Relay module."""
     is_text = isinstance(source, str) and ("\n" in source or source.lstrip().startswith("{"))
     if isinstance(source, os.PathLike) or (isinstance(source, str) and not is_text):
-        label, source = os.fspath(source), files.read_bytes(source)
+        label, source = os.fspath(source), files.read_bytes(source, limits.GRAPH_BYTES)
     else:
         label = role
     with files.naming(label):

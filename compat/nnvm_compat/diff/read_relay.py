@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from subprocess import DEVNULL, PIPE
 from typing import Any
 
-from nnvm_compat.compiler.build import prepare
 from nnvm_compat.compiler.codegen import Session
+from nnvm_compat.compiler.preparing import prepare
 from nnvm_compat.diff import attributes, model, vocabulary
 from nnvm_compat.diff.model import Model, Node, Ref, Step, readers_of
 from nnvm_compat.errors import NNVMError

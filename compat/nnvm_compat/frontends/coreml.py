@@ -201,9 +201,10 @@ def _activation(network: Network, layer: Any, x: Value) -> Symbol:
 
 @converts("unary")
 def _unary(network: Network, layer: Any, x: Value) -> Symbol:
-    kind, data = _label(layer, "type").lower(), x.symbol * (layer.scale or 1) + layer.shift
+    kind = _label(layer, "type").lower()
+    data = x.symbol * float(layer.scale or 1) + float(layer.shift)
     if kind == "power":
-        return data**layer.alpha
+        return data ** float(layer.alpha)
     if kind == "threshold":
         return sym.broadcast_max(data, sym.full_like(data, fill_value=layer.alpha))
     if kind in ("inverse", "rsqrt"):

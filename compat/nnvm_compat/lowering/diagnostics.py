@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import re
 import threading
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from nnvm_compat.errors import NNVMError
 from nnvm_compat.toolchain import autotvm, tvm
 
 _LOGGERS = ("autotvm", "strategy", "te_compiler", "topi", "conv2d_winograd")
+_HUB_VARIABLE = "TOPHUB_LOCATION"  # Arm and GPU schedules download their defaults from there
 _CHECK_PREFIX = re.compile(r"^(\w*Error: )?(Check failed: .*?(is false|\))\s*: )?")
 
 _lock = threading.RLock()  # the renderer and autotvm's state are process-wide
@@ -29,9 +31,13 @@ def _silenced() -> Iterator[None]:
     autotvm.GLOBAL_SCOPE.silent = True
     for logger in loggers:
         logger.setLevel(logging.ERROR)
+    hub = os.environ.get(_HUB_VARIABLE)
+    os.environ[_HUB_VARIABLE] = "NONE"
     try:
         yield
     finally:
+        del os.environ[_HUB_VARIABLE]
+        os.environ.update({} if hub is None else {_HUB_VARIABLE: hub})
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
         autotvm.GLOBAL_SCOPE.silent = silent

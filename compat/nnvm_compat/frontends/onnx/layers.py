@@ -200,7 +200,7 @@ def _prelu(call: Call, x: Value, slope: Value) -> Symbol:
 @converts("ImageScaler")
 def _image_scaler(call: Call, x: Value) -> Symbol:
     bias = np.array(call.attrs.get("bias", [0]), "float32").reshape(-1, 1, 1)
-    return x.symbol * call.attrs.get("scale", 1.0) + call.network.constant(bias).symbol
+    return x.symbol * float(call.attrs.get("scale", 1)) + call.network.constant(bias).symbol
 
 
 @converts("Softmax LogSoftmax")
