@@ -14,7 +14,7 @@ import nnvm.symbol as sym
 import nnvm.testing
 from nnvm.compiler import graph_util, load_param_dict, save_param_dict
 from nnvm.to_relay import to_relay
-from nnvm_compat.compiler.build import prepare
+from nnvm_compat.compiler.preparing import prepare
 from nnvm_compat.ops import OPERATORS
 from nnvm_compat.port.model_source import network_source
 from porting import command, load_module, recorded, replay

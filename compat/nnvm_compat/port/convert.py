@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nnvm_compat import files
+from nnvm_compat import files, limits
 from nnvm_compat.api import build_module, param_dict
 from nnvm_compat.api.graph import Graph, create, load_json, unwrap
 from nnvm_compat.api.to_relay import to_relay
-from nnvm_compat.compiler.build import prepare
 from nnvm_compat.compiler.config import build_config
+from nnvm_compat.compiler.preparing import prepare
 from nnvm_compat.errors import NNVMError, suggestion
 from nnvm_compat.frontends.mxnet import from_mxnet, params_file
 from nnvm_compat.frontends.mxnet.calls import CONVERTERS
@@ -43,7 +43,7 @@ def load(
     path: Path, params_path: Path | None, shapes: Mapping[str, Any], dtypes: Mapping[str, str]
 ) -> Model:
     """Read a model and its params. Their formats are told from their content."""
-    content, params = files.read_bytes(path), {}
+    content, params = files.read_bytes(path, limits.GRAPH_BYTES), {}
     with files.naming(path):
         mxnet = _is_mxnet(json_reader.parse_document(content))
         graph = create(from_mxnet(content)[0]) if mxnet else load_json(content)
