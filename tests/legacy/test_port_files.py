@@ -109,7 +109,7 @@ def notebook(*sources):
 
 
 def test_a_notebook(tmp_path):
-    path = tmp_path / "book.ipynb"
+    path = tmp_path / "book.IPYNB"
     shell, remainder = "%%bash\necho nnvm.sym", "n = (5\n  % 2)"
     path.write_text(
         notebook(
@@ -117,7 +117,7 @@ def test_a_notebook(tmp_path):
             "x = sym.Variable('x')\n!ls\n# end\n", "%%time\nsym.relu(x) + 1",
         )
     )  # fmt: skip
-    assert "book.ipynb:cell 7:2:1: ports automatically: " in command("check", path, status=1)
+    assert "book.IPYNB:cell 7:2:1: ports automatically: " in command("check", path, status=1)
     command("port", "--write", path)
     assert path.read_text() == notebook(
         "%matplotlib inline\nfrom tvm import relay", shell, "", remainder,

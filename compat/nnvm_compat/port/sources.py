@@ -37,7 +37,7 @@ def walk(root: Path, everything: bool = False) -> Iterator[Path]:
         linked = [name for name in names if Path(folder, name).is_symlink()]
         names[:] = sorted(n for n in names if everything or _is_users_own(Path(folder, n)))
         for path in (Path(folder, name) for name in sorted([*found, *linked])):
-            if everything or (path.suffix in SUFFIXES and path.is_file()):
+            if everything or (path.suffix.lower() in SUFFIXES and path.is_file()):
                 yield path
 
 
@@ -91,7 +91,9 @@ class Source:
 
 
 def _cause(error: cst.ParserSyntaxError) -> str:
-    return re.sub(r"^parser error: error at \d+:\d+: ", "", error.message).partition("\n")[0][:80]
+    return re.sub(
+        r"^parser error: (error at \d+:\d+: )?| at byte range .*", "", error.message
+    ).partition("\n")[0][:80]
 
 
 class Notebook(Source):
@@ -143,4 +145,4 @@ def _is_python(cell: str) -> bool:
 
 
 def parse(path: Path, content: bytes) -> Source:
-    return (Notebook if path.suffix == ".ipynb" else Source)(path, content)
+    return (Notebook if path.suffix.lower() == ".ipynb" else Source)(path, content)

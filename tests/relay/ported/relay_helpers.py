@@ -1,6 +1,6 @@
-"""Build and test utilities for code that was ported to Relay. They need only TVM and NumPy.
+"""Build and test utilities for code that was ported to Relay.
 
-Written by `port`, which adds to this file as more code is ported.
+They need only TVM and NumPy. Written by `port`, which rewrites this file when more is needed.
 """
 
 import collections
@@ -183,22 +183,90 @@ def input_names(net):
     return [str(variable.name_hint) for variable in input_variables(net)]
 
 
+_REDUCTIONS = ("sum", "mean", "prod", "max", "min", "argmax", "argmin")
+
+
+def _typed_call(call, args):
+    """The call on typed operands, in a form that Relay has a kernel for."""
+    name, attrs = _op_name(call), call.attrs
+    if tensors := [arg for arg in args if not isinstance(arg, relay.Constant)]:
+        args = [_like(arg, tensors[0]) if isinstance(arg, relay.Constant) else arg for arg in args]
+    # A product of any rank; transposing reverses every axis. Relay spells one kind as dense.
+    if name == "nn.matmul" or (name == "nn.dense" and attrs.units is None):
+        a, b = (x if _shape(x)[1:] else relay.expand_dims(x, 0) for x in args)
+        a = relay.transpose(a) if getattr(attrs, "transpose_a", False) else a
+        b = relay.transpose(b) if getattr(attrs, "transpose_b", True) else b
+        inner, *outer = _shape(b)
+        result = _product(a, relay.transpose(relay.reshape(b, (inner, -1))), outer)
+    elif name == "nn.dense" and len(_shape(args[0])) != 2:
+        result = _product(args[0], args[1], _shape(args[1])[:1])
+    elif name == "nn.conv2d" and not _has_schedule(attrs):
+        fields = (
+            "strides",
+            "padding",
+            "dilation",
+            "groups",
+            "channels",
+            "kernel_size",
+            "out_dtype",
+        )
+        options = {key: attrs[key] for key in fields}
+        data = relay.layout_transform(args[0], attrs.data_layout, "NCHW")
+        weight = relay.layout_transform(args[1], attrs.kernel_layout, "OIHW")
+        result = relay.layout_transform(
+            relay.nn.conv2d(data, weight, **options), "NCHW", attrs.data_layout
+        )
+    elif name == "where" and (missing := len(_shape(args[1])) - len(_shape(args[0]))):
+        result = relay.where(relay.expand_dims(args[0], 1, missing), *args[1:])
+    elif name == "negative" and _type(args[0]).dtype.startswith("uint"):
+        result = args[0] * _like(relay.const(-1), args[0])
+    elif name == "power" and "int" in (dtype := _type(args[0]).dtype):
+        result = relay.cast(relay.power(*(relay.cast(arg, "float64") for arg in args)), dtype)
+    elif name in _REDUCTIONS:  # no axes means all of them
+        axes = [int(axis) for axis in attrs.axis or ()] or None
+        exclude = bool(axes and attrs.exclude)
+        result = getattr(relay, name)(args[0], axes, bool(attrs.keepdims), exclude)
+    else:
+        result = relay.Call(call.op, args, attrs)
+    scalar = isinstance(_type(result), relay.TensorType) and not _shape(result)
+    return relay.reshape(result, (1,)) if scalar else result  # scripts expect no rank 0
+
+
+def _has_schedule(conv):
+    layouts = (conv.data_layout, conv.kernel_layout)
+    return layouts == ("NCHW", "OIHW") or (layouts == ("NHWC", "HWIO") and conv.groups == 1)
+
+
+def _product(data, weight, units):
+    *outer, inner = _shape(data)
+    rows = relay.reshape(data, (math.prod(outer), inner))
+    return relay.reshape(relay.nn.dense(rows, weight), (*outer, *units))
+
+
+def _like(constant, tensor):
+    """A number takes the type of the tensor beside it."""
+    value, dtype = constant.data.numpy(), _type(tensor).dtype
+    if value.ndim or value.dtype == dtype:
+        return constant
+    number = float(str(value))  # the digits that were written, not their float32 rounding
+    stored = dtype if dtype == "uint8" else dtype.removeprefix("u")  # kernels hold no others
+    typed = relay.const(np.array(int(number) if "int" in dtype else number).astype(stored), stored)
+    return typed if stored == dtype else relay.reinterpret(typed, dtype)
+
+
 # What expands each deferred call, from the binder and its typed operands.
 _deferred = {}
-
-
-_REDUCTIONS = ("sum", "mean", "prod", "max", "min", "argmax", "argmin")
 
 
 def _by_name(given, names = ()):
     """From a dict by name or by variable, or from one value for every name."""
     if isinstance(given, Mapping):
-        return {getattr(key, "name_hint", key): value for key, value in given.items()}
+        return {str(getattr(key, "name_hint", key)): value for key, value in given.items()}
     return {} if given is None else dict.fromkeys(names, given)
 
 
 def _dtype_name(dtype):
-    return str(np.dtype(getattr(dtype, "dtype", dtype) if np.isscalar(dtype) else dtype))
+    return str(dtype.dtype if isinstance(dtype, np.generic) else np.dtype(dtype))
 
 
 class _Binder:
@@ -333,64 +401,6 @@ def _weight_shape(call, data):
     return tuple(extents[axis] for axis in attrs.kernel_layout)
 
 
-def _typed_call(call, args):
-    """The call on typed operands, in a form that Relay has a kernel for."""
-    name, attrs = _op_name(call), call.attrs
-    if tensors := [arg for arg in args if not isinstance(arg, relay.Constant)]:
-        args = [_like(arg, tensors[0]) if isinstance(arg, relay.Constant) else arg for arg in args]
-    # A product of any rank; transposing reverses every axis. Relay spells one kind as dense.
-    if name == "nn.matmul" or (name == "nn.dense" and attrs.units is None):
-        a, b = (x if _shape(x)[1:] else relay.expand_dims(x, 0) for x in args)
-        a = relay.transpose(a) if getattr(attrs, "transpose_a", False) else a
-        b = relay.transpose(b) if getattr(attrs, "transpose_b", True) else b
-        inner, *outer = _shape(b)
-        result = _product(a, relay.transpose(relay.reshape(b, (inner, -1))), outer)
-    elif name == "nn.dense" and len(_shape(args[0])) != 2:
-        result = _product(args[0], args[1], _shape(args[1])[:1])
-    elif name == "nn.conv2d" and not _has_schedule(attrs):
-        fields = ("strides", "padding", "dilation", "groups", "channels", "kernel_size", "out_dtype")
-        options = {key: attrs[key] for key in fields}
-        data = relay.layout_transform(args[0], attrs.data_layout, "NCHW")
-        weight = relay.layout_transform(args[1], attrs.kernel_layout, "OIHW")
-        result = relay.layout_transform(relay.nn.conv2d(data, weight, **options), "NCHW", attrs.data_layout)
-    elif name == "where" and (missing := len(_shape(args[1])) - len(_shape(args[0]))):
-        result = relay.where(relay.expand_dims(args[0], 1, missing), *args[1:])
-    elif name == "negative" and _type(args[0]).dtype.startswith("uint"):
-        result = args[0] * _like(relay.const(-1), args[0])
-    elif name == "power" and "int" in (dtype := _type(args[0]).dtype):
-        result = relay.cast(relay.power(*(relay.cast(arg, "float64") for arg in args)), dtype)
-    elif name in _REDUCTIONS:  # no axes means all of them
-        axes = [int(axis) for axis in attrs.axis or ()] or None
-        exclude = bool(axes and attrs.exclude)
-        result = getattr(relay, name)(args[0], axes, bool(attrs.keepdims), exclude)
-    else:
-        result = relay.Call(call.op, args, attrs)
-    scalar = isinstance(_type(result), relay.TensorType) and not _shape(result)
-    return relay.reshape(result, (1,)) if scalar else result  # scripts expect no rank 0
-
-
-def _has_schedule(conv):
-    layouts = (conv.data_layout, conv.kernel_layout)
-    return layouts == ("NCHW", "OIHW") or (layouts == ("NHWC", "HWIO") and conv.groups == 1)
-
-
-def _product(data, weight, units):
-    *outer, inner = _shape(data)
-    rows = relay.reshape(data, (math.prod(outer), inner))
-    return relay.reshape(relay.nn.dense(rows, weight), (*outer, *units))
-
-
-def _like(constant, tensor):
-    """A number takes the type of the tensor beside it."""
-    value, dtype = constant.data.numpy(), _type(tensor).dtype
-    if value.ndim or value.dtype == dtype:
-        return constant
-    number = float(str(value))  # the digits that were written, not their float32 rounding
-    stored = dtype if dtype == "uint8" else dtype.removeprefix("u")  # kernels hold no others
-    typed = relay.const(np.array(int(number) if "int" in dtype else number).astype(stored), stored)
-    return typed if stored == dtype else relay.reinterpret(typed, dtype)
-
-
 def _bound(net, binder):
     outputs = binder.run(net)
     if any(output is None for output in outputs):
@@ -414,6 +424,11 @@ def bind(net, shape = None, dtype = None, params = None):
 
 def infer_shape(net, /, **shape):
     """The shapes of the inputs and of the outputs. An unknown one is []."""
+    if isinstance(net, tvm.IRModule):  # its calls remember their types for other shapes
+        main = bind(net, shape)["main"]
+        return [list(_shape(x)) for x in main.params], [
+            list(_shape(y)) for y in _outputs(main.body)
+        ]
     binder = _Binder(net, shape, None)
     outputs = binder.run(net)
     inputs = [binder.inputs.get(name) for name in input_names(net)]
@@ -423,7 +438,8 @@ def infer_shape(net, /, **shape):
 
 def infer_dtype(net, /, **dtype):
     """The types of the inputs and of the outputs. Unlike InferType, this needs no shapes."""
-    binder, found = _Binder(net, None, dtype), {}
+    binder = _Binder(net, None, dtype)
+    found = {}
     for expr in binder.order:
         name, attrs = _op_name(expr), getattr(expr, "attrs", None)
         stated = getattr(attrs, "dtype", "") or getattr(attrs, "out_dtype", "")
@@ -639,7 +655,8 @@ def check_function(
     shapes = {name: tuple(map(int, t.shape)) for name, t in (types | head_types).items()}
     dtypes = {name: t.dtype for name, t in (types | head_types).items()}
     ranges, fixed = _by_name(in_range, shapes), _by_name(values)
-    drawn = {k: np.random.uniform(*ranges.get(k, (-1, 1)), size=shapes[k]) for k in shapes} | fixed
+    ranges = dict.fromkeys(shapes, (-1, 1)) | ranges
+    drawn = {k: np.random.uniform(ranges[k][0], ranges[k][1], shapes[k]) for k in shapes} | fixed
     arrays = {name: np.asarray(drawn[name]).astype(dtypes[name]) for name in shapes}
     inputs, heads = {name: arrays[name] for name in types}, [arrays[name] for name in head_types]
 
