@@ -1,16 +1,25 @@
 """`tvm.module`, whose contents moved to `tvm.runtime`."""
 
 import os
+import tarfile
 from typing import Any
 
 import tvm
 from tvm.runtime import Module, system_lib
 
+from nnvm_compat.errors import NNVMError
+from nnvm_compat.restore import library_file
+from nnvm_compat.restore.runtime import ExecutorError, last_line
+
 __all__ = ["Module", "enabled", "load", "system_lib"]
 
 
 def load(path: str | os.PathLike[str], fmt: str = "") -> Any:
-    return tvm.runtime.load_module(os.fspath(path), fmt)
+    try:
+        library_file.check(os.fspath(path))
+        return tvm.runtime.load_module(os.fspath(path), fmt)
+    except (NNVMError, OSError, RuntimeError, ValueError, tarfile.TarError) as error:
+        raise ExecutorError(f"{os.fspath(path)}: {last_line(error)}") from None
 
 
 def enabled(target: str) -> bool:
