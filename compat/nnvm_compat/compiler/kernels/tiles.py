@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import tvm
 
 _FMAS_IN_FLIGHT = 8  # two units with a latency of four
+_WIDEST = 8  # more streams than this outrun the CPU's prefetching
 
 
 class Vectors(NamedTuple):
@@ -43,13 +44,14 @@ def choose(rows: int, columns: int, cpu: Vectors) -> Tile:
     def cost(tile: Tile) -> tuple[float, int]:
         products = tile.rows * tile.vectors
         loads = tile.rows + 2 * tile.vectors  # an unaligned vector is two loads
-        step = max(products, loads, _FMAS_IN_FLIGHT) + loads / 4
+        # The last two terms were fitted to timings: loads are never quite hidden.
+        step = max(products, loads, _FMAS_IN_FLIGHT) + 0.3 * tile.rows + 0.5 * tile.vectors
         return ceil_div(rows, tile.rows) * ceil_div(across, tile.vectors) * step, products
 
     fitting = (
         Tile(height, width)
-        for height in range(1, min(rows, 12) + 1)
-        for width in range(1, min(across, 8) + 1)
+        for height in range(1, min(rows, _WIDEST) + 1)
+        for width in range(1, min(across, _WIDEST) + 1)
         if (height + 1) * width < cpu.registers
     )
     return min(fitting, key=cost)
