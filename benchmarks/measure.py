@@ -1,15 +1,14 @@
 """One measurement of `models.py`, in a process of its own. It also runs on NNVM 0.6, Python 3.7."""
 
 import json
-import resource
-import statistics
+import re
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
 
-RUNS = 30
+SECONDS_OF_RUNS = 3
 
 
 def timed(work):
@@ -19,7 +18,8 @@ def timed(work):
 
 
 def peak_mebibytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    """getrusage would count the parent process's peak too."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def runtime(side):
@@ -32,11 +32,12 @@ def runtime(side):
     return graph_runtime
 
 
-def run_times(run):
-    run()
-    times = [timed(run)[1] for _ in range(3)]
-    times += [timed(run)[1] for _ in range(RUNS if times[0] < 0.1 else RUNS // 4)]
-    return statistics.median(times)
+def run_time(run):
+    """The fastest, since other load on a machine only ever adds time."""
+    times = []
+    while sum(times) < SECONDS_OF_RUNS:
+        times.append(timed(run)[1])
+    return min(times)
 
 
 def execute(side, graph, library, params, data):
@@ -45,7 +46,7 @@ def execute(side, graph, library, params, data):
     module, seconds = timed(lambda: runtime(side).create(graph, library, tvm.cpu()))
     module.load_params(bytearray(params))
     module.set_input("data", data)
-    run = run_times(module.run)
+    run = run_time(module.run)
     output = module.get_output(0)
     array = output.numpy() if side == "relay" else output.asnumpy()
     return {"load": seconds, "run": run, "output": array.ravel().tolist()}
@@ -83,7 +84,7 @@ def measure(side, stage, folder, target, level):
         import onnxruntime
 
         session = onnxruntime.InferenceSession(str(folder / "net.onnx"))
-        run = run_times(lambda: session.run(None, {"data": data}))
+        run = run_time(lambda: session.run(None, {"data": data}))
         return {"run": run, "output": session.run(None, {"data": data})[0].ravel().tolist()}
     graph_file, params_file, library_file = (
         folder / f"{side}.deploy.{kind}" for kind in ("json", "params", "so")
