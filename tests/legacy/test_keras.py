@@ -170,4 +170,4 @@ def test_everything_unsupported_is_listed_at_once(keras):
     with pytest.raises(nnvm.NNVMError, match=r"'c' \(Conv2D\): needs a fixed size"):
         nnvm.frontend.from_keras(strided)
     with pytest.raises(nnvm.NNVMError, match="expected a Keras model"):
-        nnvm.frontend.from_keras("model.h5")
+        nnvm.frontend.from_keras({})
