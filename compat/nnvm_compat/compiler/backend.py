@@ -11,6 +11,7 @@ from nnvm_compat.compiler.targets import Targets, parse
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir import dtypes
 from nnvm_compat.ir.graph import Graph
+from nnvm_compat.ir.json_writer import to_json
 from nnvm_compat.lowering import emit, relay_walk
 from nnvm_compat.lowering.diagnostics import RelayError, quiet_relay
 from nnvm_compat.lowering.graph import Lowered, TypedGraph, lower_graph, lower_node
@@ -69,7 +70,11 @@ def exportable(built: Built, targets: Targets, regenerate: Regenerate) -> Any:
 
     def generate(other_target: Any, module_name: str) -> Any:
         again = regenerate(other_target, module_name)
-        if again.graph.attrs != built.graph.attrs or again.params.keys() != built.params.keys():
+        ours, theirs = (
+            to_json(graph).replace(f"tvmgen_{module_name}_", "tvmgen_default_")
+            for graph in (built.graph, again.graph)
+        )
+        if ours != theirs:
             raise NNVMError("the portable library would not fit the graph; name a CPU with -mcpu")
         return again.library
 
