@@ -47,6 +47,11 @@ def describe_origin(origin: Origin | None) -> str:
     return f"{ORIGIN_PREFIX}{path}:{line}" + (f": {text}" if text else "")
 
 
+def last_line(error: Exception) -> str:
+    """TVM's errors start with its own stack."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[-1].strip()
+
+
 def suggestion(word: str, candidates: list[str]) -> str:
     """A "did you mean" clause, or nothing where no candidate is close."""
     import difflib

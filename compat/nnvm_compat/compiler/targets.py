@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from nnvm_compat.compiler import host
-from nnvm_compat.errors import NNVMError
+from nnvm_compat.errors import NNVMError, last_line
 from nnvm_compat.lowering.diagnostics import quiet_relay
 from nnvm_compat.restore.target_text import SYSTEM_LIB_KEY
 from nnvm_compat.toolchain import require, tvm
@@ -25,7 +25,7 @@ def parse(target: Any) -> Any:
         try:
             return target if isinstance(target, tvm.target.Target) else tvm.target.Target(target)
         except (tvm.TVMError, ValueError) as error:
-            cause = str(error).strip().splitlines()[-1]
+            cause = last_line(error)
             raise NNVMError(f"{target!r} is not a target that TVM knows: {cause}") from None
 
 

@@ -11,7 +11,7 @@ from nnvm_compat.compiler.preparing import prepare
 from nnvm_compat.compiler.running import run_graph
 from nnvm_compat.diff.model import RELAY_MODULE, Model, Step
 from nnvm_compat.diff.read_json import Foreign
-from nnvm_compat.errors import NNVMError
+from nnvm_compat.errors import NNVMError, last_line
 from nnvm_compat.ir import dtypes
 from nnvm_compat.ir.graph import Graph
 from nnvm_compat.ir.node import Entry
@@ -28,7 +28,7 @@ def open_library(library: Any) -> Any:
         try:
             return tvm.runtime.load_module(os.path.abspath(library))
         except (tvm.TVMError, RuntimeError, ValueError) as error:
-            cause = str(error).strip().splitlines()[-1].strip()
+            cause = last_line(error)
             raise NNVMError(f"cannot be loaded as a library: {cause}") from None
 
 

@@ -7,18 +7,13 @@ import numpy as np
 import tvm
 from tvm.contrib import graph_executor
 
-from nnvm_compat.errors import NNVMError
+from nnvm_compat.errors import NNVMError, last_line
 from nnvm_compat.ir import params_format
 from nnvm_compat.restore import cores, executor_json
 
 
 class ExecutorError(NNVMError, tvm.TVMError, ValueError):  # type: ignore[misc]
     """Also the types that TVM raises for these mistakes, which scripts may catch."""
-
-
-def last_line(error: Exception) -> str:
-    """TVM's errors start with its own stack."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[-1].strip()
 
 
 def _check_fits(what: str, slot: Any, shape: tuple[int, ...], dtype: str) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 import tvm
 from tvm.runtime import Module, system_lib
 
-from nnvm_compat.errors import NNVMError
+from nnvm_compat.errors import NNVMError, last_line
 from nnvm_compat.restore import library_file
-from nnvm_compat.restore.runtime import ExecutorError, last_line
+from nnvm_compat.restore.runtime import ExecutorError
 
 __all__ = ["Module", "enabled", "load", "system_lib"]
 
