@@ -2,16 +2,21 @@
 
 import platform
 import random
+import sys
 
 import numpy as np
 import pytest
 
+import nnvm
 import nnvm.symbol as sym
 from nnvm_compat.compiler.kernels import tiles
-from support import close, noise, random_inputs, run
+from nnvm_compat.restore import cores
+from support import close, load, noise, outputs, python, random_inputs, run
 
 RELAYS_OWN = "llvm -libs=none -opt-level=0"  # `-libs` leaves the choice of kernels to Relay
 TARGETS = ["llvm", "llvm -mcpu=x86-64"] if platform.machine() == "x86_64" else ["llvm"]
+if " avx2" in cores.system_file("/proc/cpuinfo"):
+    TARGETS.append("llvm -mcpu=core-avx2")
 
 
 def random_layer(rng, data, channels, layout):
@@ -35,7 +40,7 @@ def random_layer(rng, data, channels, layout):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_windows(seed):
-    rng, layout = random.Random(seed), "NHWC" if seed % 3 == 2 else "NCHW"
+    rng, layout = random.Random(seed), "NHWC" if seed >= 4 else "NCHW"
     extents = {"N": rng.randint(1, 2), "C": 4, "H": rng.randint(7, 12), "W": rng.randint(7, 19)}
     data = sym.Variable("x")
     net = sym.Group(random_layer(rng, data, 4, layout) for _ in range(6))
@@ -43,6 +48,102 @@ def test_windows(seed):
     ours = run(net, inputs, target=TARGETS[seed % len(TARGETS)])
     for actual, expected in zip(ours, run(net, inputs, target=RELAYS_OWN), strict=True):
         close(actual, expected)
+
+
+def same_as_relay(net, target="llvm", **shapes):
+    inputs = random_inputs(net, **shapes)
+    ours, theirs = (outputs(load(net, inputs, target=t)[0]) for t in (target, RELAYS_OWN))
+    for actual, expected in zip(ours, theirs, strict=True):
+        close(actual, expected, 1e-3)
+
+
+def conv(shape, channels, size=3, name="x", **attrs):
+    attrs = {"kernel_size": (size, size), "padding": (size // 2,) * 2} | attrs
+    return sym.conv2d(sym.Variable(name, shape=shape), channels=channels, **attrs)
+
+
+def large_layers():
+    transposed = {"channels": 9, "kernel_size": (4, 3), "strides": (2, 2), "padding": (1, 1)}
+    return sym.Group(
+        [
+            conv((1, 176, 7, 7), 13, name="blocks_of_channels_and_a_leftover_pixel"),
+            conv((2, 48, 1, 2), 10, name="only_leftover_pixels"),
+            conv((1, 19, 41, 37), 11, name="uneven_panels", strides=(1, 2)),
+            conv((1, 2, 40, 90), 3, 7, name="long_steps", strides=(5, 5)),
+            conv((2, 11, 29, 23), 11, name="bands", groups=11),
+            sym.conv2d_transpose(sym.Variable("phases", shape=(1, 40, 5, 6)), **transposed),
+        ]
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_layers_that_outgrow_a_panel(target):
+    same_as_relay(large_layers(), target)
+
+
+def test_any_number_of_threads_gives_the_same_bits(tmp_path):
+    net = large_layers()
+    inputs = random_inputs(net)
+    graph, lib, _ = nnvm.compiler.build(net, "llvm")
+    lib.save(str(tmp_path / "net.ll"))
+    (tmp_path / "net.json").write_text(graph.json())
+    np.savez(tmp_path / "inputs.npz", **inputs)
+    source = """
+        import numpy as np, tvm
+        from tvm.contrib import graph_runtime
+        module = graph_runtime.create(open("net.json").read(), tvm.module.load("net.ll"), tvm.cpu())
+        module.run(**np.load("inputs.npz"))
+        for number in range(module.get_num_outputs()):
+            print(module.get_output(number).asnumpy().tobytes().hex())
+    """
+    one, seven = (python(source, cwd=tmp_path, TVM_NUM_THREADS=n).stdout for n in (1, 7))
+    assert one == seven and len(one.split()) == 6
+
+
+FOLLOWERS = {
+    "same shape": lambda y: y + sym.Variable("z", shape=(2, 5, 6, 7)),
+    "each row": lambda y: sym.broadcast_mul(y, sym.Variable("z", shape=(6, 1))),
+    "each column": lambda y: sym.broadcast_sub(sym.Variable("z", shape=(2, 1, 1, 7)), y),
+    "each pixel": lambda y: sym.broadcast_add(y, sym.exp(sym.Variable("z", shape=(6, 7)))),
+    "read twice": lambda y: sym.leaky_relu(y, alpha=0.1) * sym.tanh(y),
+    "never read": lambda y: y * 0,
+    "another type": lambda y: sym.cast(sym.sigmoid(y), dtype="float64"),
+    "a comparison": lambda y: sym.where(sym.greater(y, y * y), y, -y),
+}
+
+
+def test_fused_operators():
+    same_as_relay(sym.Group(follow(conv((2, 3, 6, 7), 5)) for follow in FOLLOWERS.values()))
+
+
+def test_concatenate():
+    parts = [sym.Variable(f"x{n}", shape=(1, n, 37, 41)) for n in (1, 2, 4)]
+    rows = [sym.Variable(f"y{n}", shape=(3, 2, n)) for n in (1, 2)]
+    same_as_relay(sym.Group([sym.concatenate(*parts) * 2, sym.concatenate(*rows, axis=-1)]))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's mprotect")
+def test_nothing_is_read_beyond_the_image():
+    source = """
+        import ctypes, mmap, numpy as np, nnvm, tvm
+        page = mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, 3 * page), "float32").reshape(3, 1, 4, 16, -1)
+        for guard in memory[::2]:
+            assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), page, 0)
+        memory[1] = 1
+        for step, groups in ((1, 1), (2, 1), (5, 1), (1, 4), (2, 4)):
+            net = nnvm.sym.conv2d(
+                nnvm.sym.Variable("x"), channels=4, kernel_size=(3, 3), padding=(1, 1),
+                strides=(step, step), groups=groups, use_bias=False,
+            )
+            graph, lib, _ = nnvm.compiler.build(net, "llvm", {"x": memory[1].shape})
+            _, *shapes = graph.json_attr("shape")
+            weight, result = (tvm.nd.array(np.ones(shape, "float32")) for shape in shapes)
+            kernel = lib[graph.index.nodes[-1]["attrs"]["func_name"]]
+            kernel(tvm.nd.from_dlpack(memory[1]), weight, result)
+            print(result.asnumpy()[0, 0, 0, 0] * groups)
+    """
+    assert python(source).stdout.split() == ["16.0"] * 5
 
 
 @pytest.mark.parametrize("rows, depth, units", [(1, 16, 1), (3, 53, 7), (8, 100, 130)])

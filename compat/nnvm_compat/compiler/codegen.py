@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from nnvm_compat.compiler import native_log
-from nnvm_compat.compiler.targets import with_own_kernels
+from nnvm_compat.compiler.targets import takes_own_kernels, with_own_kernels
 from nnvm_compat.ir.graph import Graph
 from nnvm_compat.lowering.diagnostics import quiet_relay
 from nnvm_compat.lowering.relay_walk import Expr
@@ -22,6 +22,7 @@ _ALREADY_DONE = (
     "FuseOps", "SimplifyInference", "SimplifyExpr", "SimplifyExprPostAlterOp", "FlattenAtrousConv",
     "Legalize", "QnnLegalize", "QnnCanonicalize", "SplitArgs", "RemoveUnusedFunctions",
 )  # fmt: skip
+_EXTRA_PASSES = "tir.add_lower_pass"
 _SHALLOW_NODES = 500  # some of Relay's passes recurse once for each node
 _STACK_BYTES_PER_NODE = 2**16
 _stack_size_lock = threading.Lock()
@@ -98,6 +99,10 @@ def generate(function: Expr, target: Any, module_name: str = "default") -> Gener
     """BuildModule is used directly because `relay.build` would download tuning logs."""
     config = dict(tvm.transform.PassContext.current().config)
     runtime = require("nnvm_compat.restore.targets").runtime_for(target)
+    if takes_own_kernels(target):
+        expansion = require("nnvm_compat.compiler.kernels.fusing").Expansion()
+        config[_EXTRA_PASSES] = [*expansion.passes(), *config.get(_EXTRA_PASSES, ())]
+        config.setdefault("tir.disable_cse_tir", True)  # LLVM does the same, far faster
     with tvm.transform.PassContext(opt_level=0, disabled_pass=_ALREADY_DONE, config=config):
         text, module, constants = relay.build_module.BuildModule().build(
             tvm.IRModule({"main": function}),

@@ -1,44 +1,52 @@
 """`dense` on a few rows. Relay's default repacks all the weights on every run."""
 
-from typing import Any
+from dataclasses import dataclass
 
-from tvm import te, tir
+from tvm import tir
 
-from nnvm_compat.compiler.kernels.convolution import parallel
+from nnvm_compat.compiler.kernels.code import Code, Memory, divide, least
+from nnvm_compat.compiler.kernels.fusing import Finish
 from nnvm_compat.compiler.kernels.tiles import Vectors, ceil_div
 
 MOST_ROWS = 8  # with more, packing pays for itself
 _UNITS_AT_ONCE = 4
 
 
-def dense(data: Any, weight: Any, cpu: Vectors) -> Any:
-    (rows, depth), units = map(int, data.shape), int(weight.shape[0])
-    step, vector = min(units, _UNITS_AT_ONCE), f"float32x{cpu.lanes}"
-    whole, rest = divmod(depth, cpu.lanes)
+@dataclass(frozen=True)
+class Dense:
+    rows: int
+    depth: int
+    units: int
+    cpu: Vectors
 
-    def product(inputs: Any, weights: Any, result: Any) -> Any:
-        code = tir.ir_builder.create()
-        with parallel(code, {"block": ceil_div(units, step), "row": rows}, units * depth) as job:
-            row, first = job["row"], tir.min(job["block"] * step, units - step)
-            sums = code.allocate(vector, step, name="sums", scope="local")
-            with code.for_range(0, step) as unit:
-                sums[unit] = tir.const(0, vector)
-            with code.for_range(0, whole) as part, code.for_range(0, step) as unit:
-                start = part * cpu.lanes
-                factors = weights.vload([first + unit, start], vector)
-                sums[unit] += inputs.vload([row, start], vector) * factors
-            lanes = code.allocate("float32", cpu.lanes, name="lanes", scope="local")
-            with code.for_range(0, step) as unit:
-                lanes[tir.Ramp(0, 1, cpu.lanes)] = sums[unit]
-                with code.for_range(0, cpu.lanes - 1) as lane:
-                    lanes[0] += lanes[lane + 1]
-                with code.for_range(0, rest) as extra:
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows, self.units
+
+    def write(self, code: Code, inputs: list[Memory], finish: Finish) -> None:
+        (data, weights), depth, units, lanes = inputs, self.depth, self.units, self.cpu.lanes
+        step, vector = min(units, _UNITS_AT_ONCE), f"float32x{lanes}"
+        whole, rest = divmod(depth, lanes)
+        with (
+            code.share(ceil_div(units, step) * self.rows, units * depth) as (first_job, jobs),
+            code.loop(jobs) as job,
+        ):
+            block, row = map(code.named, divide(first_job + job, self.rows))
+            first = code.named(least(block * step, units - step))
+            sums = code.registers("sums", step, vector)
+            with code.loop(step) as unit:
+                sums.store(unit, tir.const(0, vector))
+            with code.loop(whole) as part, code.loop(step) as unit:
+                factors = weights.load((first + unit) * depth + part * lanes, lanes)
+                values = data.load(row * depth + part * lanes, lanes)
+                sums.store(unit, sums.load(unit) + values * factors)
+            results = code.registers("results", step, "float32")
+            with code.loop(step) as unit:
+                results.store(unit, code.total(sums.load(unit), lanes))
+                with code.loop(rest) as extra:
                     column = depth - rest + extra
-                    lanes[0] += inputs[row, column] * weights[first + unit, column]
-                code.emit(result.vstore([row, first + unit], lanes[0]))
-        return code.get()
-
-    sums = te.extern(
-        (rows, units), [data, weight], lambda i, o: product(*i, *o), name="product", dtype="float32"
-    )
-    return te.compute(sums.shape, lambda row, unit: sums[row, unit], name="dense", tag="injective")
+                    factor = weights.load((first + unit) * depth + column)
+                    results.store(
+                        unit, results.load(unit) + data.load(row * depth + column) * factor
+                    )
+            finish.row([], row * units + first, results, 0, step, step)

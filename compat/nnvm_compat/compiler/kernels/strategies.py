@@ -4,17 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tvm import autotvm, relay, te
+from tvm import autotvm, relay, te, topi
 
-from nnvm_compat.compiler.kernels import dense
-from nnvm_compat.compiler.kernels.convolution import (
-    WORTH_THREADS,
-    Convolution,
-    Forward,
-    MaxPooling,
-    Transposed,
-    pick,
-)
+from nnvm_compat.compiler.kernels import dense, fusing, joining
+from nnvm_compat.compiler.kernels.axes import Forward, Transposed
+from nnvm_compat.compiler.kernels.channelwise import Depthwise, MaxPooling
+from nnvm_compat.compiler.kernels.code import WORTH_THREADS
+from nnvm_compat.compiler.kernels.convolution import Convolution
 from nnvm_compat.compiler.kernels.tiles import vectors_of
 from nnvm_compat.compiler.targets import OWN_KERNELS, without_own_kernels
 
@@ -25,23 +21,33 @@ Compute = Callable[[], Any]
 
 
 def _schedule(_attrs: Any, outs: Sequence[Any], _target: Any) -> Any:
-    """The loops that matter are written out already. This is for what follows them."""
+    """The loops that matter are written out by the kernel. This is for what surrounds them."""
     schedule = te.create_schedule([out.op for out in outs])
-    for stage in schedule.stages:
-        if not isinstance(stage.op, te.ComputeOp):
-            continue
-        if not stage.is_output:
+    stages = [stage for stage in schedule.stages if fusing.is_inlinable(stage.op)]
+    stored = {out.op for out in outs}
+    for kernel in (stage.op for stage in stages if fusing.is_stand_in(stage.op)):
+        is_fused = len(outs) == 1 and fusing.can_finish(outs[0].op, kernel)
+        holder = outs[0].op if is_fused else kernel
+        fusing.mark(schedule[holder])
+        stages = [stage for stage in stages if not stage.op.same_as(holder)]
+        stored |= {tensor.op for tensor in kernel.input_tensors}
+    for stage in stages:
+        if stage.op in stored:
+            _schedule_copy(stage)
+        else:
             stage.compute_inline()
-            continue
-        *outer, row = stage.op.axis
-        # Left to itself, LLVM unrolls short rows, which doubles the time to compile.
-        widths = range(min(_WIDEST_VECTOR, int(row.dom.extent)), 0, -1)
-        width = next(width for width in widths if int(row.dom.extent) % width == 0)
-        part, lane = stage.split(row, width)
-        stage.vectorize(lane)
-        if math.prod(map(int, stage.op.output(0).shape)) >= WORTH_THREADS:
-            stage.parallel(stage.fuse(*outer) if outer else part)
     return schedule
+
+
+def _schedule_copy(stage: Any) -> None:
+    *outer, row = stage.op.axis
+    # Left to itself, LLVM unrolls short rows, which doubles the time to compile.
+    widths = range(min(_WIDEST_VECTOR, int(row.dom.extent)), 0, -1)
+    width = next(width for width in widths if int(row.dom.extent) % width == 0)
+    part, lane = stage.split(row, width)
+    stage.vectorize(lane)
+    if math.prod(map(int, stage.op.output(0).shape)) >= WORTH_THREADS:
+        stage.parallel(stage.fuse(*outer) if outer else part)
 
 
 def _offer(operator: str, plan: Callable[..., Compute | None]) -> None:
@@ -73,15 +79,41 @@ def _axes(axis: type[Forward], attrs: Any, layout: str, tensors: Any, size: Any)
     return [axis(data[letter], result[letter], *map(int, numbers)) for letter, *numbers in rows]
 
 
+def _transposed(tensor: Any, layout: str, wanted: str) -> Any:
+    return tensor if layout == wanted else topi.transpose(tensor, [*map(layout.index, wanted)])
+
+
+def _interleaved(phases: Any, y: Forward, x: Forward) -> Any:
+    def pixel(n: Any, c: Any, row: Any, column: Any) -> Any:
+        phase = row % y.stride * x.stride + column % x.stride
+        return phases[n, c, phase, row // y.stride, column // x.stride]
+
+    return te.compute((*phases.shape[:2], y.result, x.result), pixel, "interleaved")
+
+
 def _convolution(axis: type[Forward]) -> Callable[..., Compute | None]:
     def plan(attrs: Any, inputs: Sequence[Any], out_type: Any, cpu: Any) -> Compute | None:
-        layouts = (str(attrs.data_layout), str(attrs.kernel_layout))
-        if layouts[0] not in ("NCHW", "NHWC") or len(layouts[1]) != 4:
+        (data, weight), layout, order = inputs, str(attrs.data_layout), str(attrs.kernel_layout)
+        if layout not in ("NCHW", "NHWC") or len(order) != 4:
             return None
-        size = pick("HW", **_extents(layouts[1], inputs[1]))
-        axes = _axes(axis, attrs, layouts[0], (inputs[0], out_type), size)
-        channels = _extents(layouts[0], out_type)["C"]
-        return Convolution(inputs, layouts, axes, channels, int(attrs.groups), cpu).compute
+        sizes, groups, image = _extents(order, weight), int(attrs.groups), _extents(layout, data)
+        y, x = _axes(axis, attrs, layout, (data, out_type), (sizes["H"], sizes["W"]))
+        rows, depth = _extents(layout, out_type)["C"] // groups, image["C"] // groups
+        steps = [math.prod(sizes[inner] for inner in order.partition(a)[2]) for a in "OIHW"]
+        # A transposed kernel's groups run along its inputs.
+        to_group = depth * steps[1] if axis is Transposed else rows * steps[0]
+        kernel: fusing.Kernel
+        if axis is Forward and rows == depth == 1:
+            kernel = Depthwise(image["N"], groups, y, x, (to_group, *steps[2:]), cpu)
+        else:
+            kernel = Convolution(image["N"], groups, rows, depth, y, x, (to_group, *steps), cpu)
+
+        def compute() -> Any:
+            result = fusing.stand_in(kernel, [_transposed(data, layout, "NCHW"), weight])
+            result = _interleaved(result, y, x) if axis is Transposed else result
+            return _transposed(result, "NCHW", layout)
+
+        return compute
 
     return plan
 
@@ -89,17 +121,27 @@ def _convolution(axis: type[Forward]) -> Callable[..., Compute | None]:
 def _max_pool(attrs: Any, inputs: Sequence[Any], out_type: Any, cpu: Any) -> Compute | None:
     if attrs.layout != "NCHW" or len(out_type.shape) != 4:  # Relay vectorises the other layouts
         return None
-    axes = _axes(Forward, attrs, "NCHW", (inputs[0], out_type), attrs.pool_size)
-    channels = int(out_type.shape[1])
-    return MaxPooling(inputs, ("NCHW", "OIHW"), axes, channels, channels, cpu).compute
+    y, x = _axes(Forward, attrs, "NCHW", (inputs[0], out_type), attrs.pool_size)
+    batch, channels = map(int, out_type.shape[:2])
+    return lambda: fusing.stand_in(MaxPooling(batch, channels, y, x, (), cpu), inputs)
 
 
 def _dense(attrs: Any, inputs: Sequence[Any], out_type: Any, cpu: Any) -> Compute | None:
     data, weight = inputs
-    suits = len(data.shape) == 2 and data.shape[0] <= dense.MOST_ROWS and data.shape[1] >= cpu.lanes
-    return (lambda: dense.dense(data, weight, cpu)) if suits else None
+    if len(data.shape) != 2 or data.shape[0] > dense.MOST_ROWS or data.shape[1] < cpu.lanes:
+        return None
+    rows, depth = map(int, data.shape)
+    return lambda: fusing.stand_in(dense.Dense(rows, depth, int(weight.shape[0]), cpu), inputs)
 
 
+def _concatenate(attrs: Any, inputs: Sequence[Any], out_type: Any, _cpu: Any) -> Compute | None:
+    if not all(isinstance(tensor.op, te.PlaceholderOp) for tensor in inputs):
+        return None
+    shape = list(map(int, out_type.shape))
+    return lambda: joining.concatenate(inputs, int(attrs.axis) % len(shape), shape)
+
+
+_offer("concatenate", _concatenate)
 _offer("nn.conv2d", _convolution(Forward))
 _offer("nn.conv2d_transpose", _convolution(Transposed))
 _offer("nn.dense", _dense)
