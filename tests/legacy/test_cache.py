@@ -13,6 +13,7 @@ import nnvm
 import nnvm.symbol as sym
 from nnvm_compat.cli.main import main
 from nnvm_compat.compiler import cache, codegen
+from nnvm_compat.restore import cores
 from support import close, load, noise, outputs, python, random_inputs, run
 
 
@@ -53,6 +54,15 @@ def test_a_second_build_compiles_nothing_and_takes_new_weights(level, compilatio
         module = graph_runtime.create(graph, library, tvm.cpu())
         module.set_input(**data, **folded)
         close(outputs(module)[0], run(net, data | params, level=0))
+
+
+def test_a_library_in_parts_is_stored_whole(compilations, monkeypatch):
+    monkeypatch.setattr(cores, "threads", lambda: 2)
+    net, data = sym.Group(sym.Variable("x") + n for n in range(1, 9)), noise(3)
+    for _ in range(2):
+        close(run(net, {"x": data}), [data + n for n in range(1, 9)])
+    (path,) = cache.entries()
+    assert len(compilations) == 1 and "code1.bc" in cache.read(path.stem)
 
 
 def test_another_process_finds_the_entry():

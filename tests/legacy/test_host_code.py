@@ -83,6 +83,30 @@ def test_an_exported_library_keeps_wide_instructions_to_the_kernels_that_it_choo
     close(wide, baseline)
 
 
+def test_a_library_made_on_several_cores_looks_like_one_module(monkeypatch, tmp_path):
+    monkeypatch.setattr(cores, "threads", lambda: 2)
+    net = sym.Variable("data")
+    for units in range(16, 24):
+        net = sym.dense(net, units=units)
+    inputs = random_inputs(net, data=(1, 16))
+    graph, lib, _ = nnvm.compiler.build(net, "llvm", {"data": (1, 16)})
+    assert tvm.runtime.Module.imported_modules.fget(lib) and not lib.imported_modules
+
+    names = [node["attrs"]["func_name"] for node in graph.index.nodes if node["op"] != "null"]
+    source = lib.get_source()
+    assert all(lib[name] and lib.implements_function(name) and name in source for name in names)
+    lib.export_library(str(tmp_path / "net.so"))
+    lib.save(str(tmp_path / "net.o"))
+    expected = inputs["data"]
+    _, *values = inputs.values()
+    for weight, bias in zip(values[::2], values[1::2], strict=True):
+        expected = expected @ weight.T + bias
+    for library in (lib, *(tvm.module.load(str(tmp_path / name)) for name in ("net.so", "net.o"))):
+        module = graph_runtime.create(graph, library, tvm.cpu())
+        module.set_input(**inputs)
+        close(outputs(module)[0], expected, 1e-3)
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 CPU")
 def test_a_named_cpu_is_what_gets_saved(tmp_path):
     assembly = saved_assembly(build("llvm -mcpu=core-avx2")[1], tmp_path)

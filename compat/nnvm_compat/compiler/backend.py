@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from nnvm_compat.compiler import codegen, fusion, weights
 from nnvm_compat.compiler.codegen import Session
 from nnvm_compat.compiler.deploy import deploy_graph
-from nnvm_compat.compiler.targets import Targets, parse
+from nnvm_compat.compiler.targets import Targets, in_parts, parse
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir import dtypes
 from nnvm_compat.ir.graph import Graph
@@ -46,7 +46,9 @@ def compile_graph(
         def generate(target: Any, module_name: str) -> Built:
             return session.run(lambda: fused.generate(target, module_name))
 
-        return generate(targets.running, "default"), generate
+        # Only a host library can hide that it has parts.
+        target = targets.named if targets.native is None else in_parts(targets.native)
+        return generate(target, "default"), generate
     except RelayError as error:
         raise session.run(lambda: _first_failing_node(graph, targets.running)) or error from None
 
@@ -81,7 +83,7 @@ def exportable(built: Built, targets: Targets, regenerate: Regenerate) -> Any:
     names = [node.op.func_name for node in built.graph.index.nodes if not node.is_variable]
     kernels = [name for name in names if not name.startswith("__")]  # the runtime's own
     library = require("nnvm_compat.compiler.library")
-    return library.HostLibrary(built.library, targets.named, kernels, generate)
+    return library.HostLibrary(built.library, targets.named, kernels, generate, targets.native)
 
 
 class _Fused:

@@ -1,12 +1,14 @@
 """The library of a plain "llvm" build. Importing this module loads TVM."""
 
+import contextlib
 import functools
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from nnvm_compat.compiler import dispatch, progress
+from nnvm_compat.compiler import dispatch, parts, progress
+from nnvm_compat.compiler.targets import in_parts
 from nnvm_compat.restore.target_text import SYSTEM_LIB_KEY
 from nnvm_compat.toolchain import tvm
 
@@ -18,22 +20,58 @@ class HostLibrary(tvm.runtime.Module):  # type: ignore[misc]
     """Runs code made for this CPU, and saves code that runs on any CPU of the architecture."""
 
     def __init__(
-        self, native: Any, target: Any, kernels: Sequence[str], generate: Callable[[Any, str], Any]
+        self,
+        native: Any,
+        target: Any,
+        kernels: Sequence[str],
+        generate: Callable[[Any, str], Any],
+        native_target: Any = None,
     ) -> None:
         """`generate(target, module name)` makes the same kernels again."""
         super().__init__(native.handle)
-        self._native, self._target, self._kernels = native, target, kernels
+        self._parts, self._target, self._kernels = parts.of(native), target, kernels
 
         @functools.cache
         def portable(module_name: str) -> Any:
             features = {"mattr": dispatch.WIDE_FEATURES} if module_name == dispatch.WIDE else {}
+            wanted = tvm.target.Target(dict(target.export()) | features)
             with progress.shown("compiling portable code"):
-                return generate(tvm.target.Target(dict(target.export()) | features), module_name)
+                return generate(
+                    wanted if module_name == "default" else in_parts(wanted), module_name
+                )
 
         self._portable = portable
+        is_whole = len(self._parts) == 1 or native_target is None
+        self._whole = functools.cache(
+            lambda: native if is_whole else generate(native_target, "default")
+        )
 
     def __del__(self) -> None:
-        """The handle belongs to `_native`."""
+        """The handle belongs to the first part."""
+
+    @property
+    def imported_modules(self) -> list[Any]:
+        """Scripts take these for device code, so the parts are left out."""
+        return list(super().imported_modules[len(self._parts) - 1 :])
+
+    def get_function(self, name: str, query_imports: bool = False) -> Any:
+        return super().get_function(name, query_imports or name in self._kernels)
+
+    def implements_function(self, name: str, query_imports: bool = False) -> Any:
+        return name in self._kernels or super().implements_function(name, query_imports)
+
+    def get_source(self, fmt: str = "") -> Any:
+        return self._whole().get_source(fmt)
+
+    def generate_machine_code(self) -> None:
+        """A module does so when it is first asked for any function. Ask them all at once."""
+
+        def ask(part: Any) -> None:
+            with contextlib.suppress(AttributeError):
+                part.get_function(self._kernels[0])
+
+        if self._kernels:
+            parts.each(ask, self._parts)
 
     def save(self, file_name: str, fmt: str = "") -> None:
         """One file holds one set of kernels, so this is the baseline's."""
@@ -54,9 +92,12 @@ class HostLibrary(tvm.runtime.Module):  # type: ignore[misc]
         if not chooses:
             return super().export_library(file_name, fcompile=fcompile, addons=addons, **kwargs)
         with tempfile.TemporaryDirectory() as folder:
-            objects = [Path(folder, f"{name}.o") for name in (dispatch.BASELINE, dispatch.WIDE)]
-            for path in objects:
-                self._portable(path.stem).save(str(path))
+            objects = {
+                Path(folder, f"{name}{f'_{number}' if number else ''}.o"): part
+                for name in (dispatch.BASELINE, dispatch.WIDE)
+                for number, part in enumerate(parts.of(self._portable(name)))
+            }
+            parts.each(lambda path: objects[path].save(str(path)), objects)
             source = Path(folder, "dispatcher.ll")
             empty = tvm.get_global_func("codegen.LLVMModuleCreate")("llvm", "dispatcher")
             source.write_text(dispatch.dispatcher(empty.get_source(), self._kernels))

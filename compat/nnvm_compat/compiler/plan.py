@@ -15,7 +15,18 @@ from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir import json_writer
 from nnvm_compat.ir.graph import Graph
 from nnvm_compat.passes.serialise import reader
-from nnvm_compat.toolchain import tvm
+from nnvm_compat.toolchain import require, tvm
+
+
+def _parts() -> Any:
+    return require("nnvm_compat.compiler.parts")
+
+
+def _load(bitcode: bytes) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "code.bc")
+        path.write_bytes(bitcode)
+        return tvm.runtime.load_module(str(path), "ll")
 
 
 @dataclass
@@ -28,30 +39,30 @@ class Plan:
 
     @property
     def can_be_stored(self) -> bool:
-        library = self.built.library
-        return library.type_key == "llvm" and not library.imported_modules and not self.built.params
+        modules = _parts().of(self.built.library)
+        return all(module.type_key == "llvm" for module in modules) and not self.built.params
 
     def to_entry(self) -> dict[str, bytes]:
         graphs = {"compiled": self.compiled(), "weights": self.weights, "deploy": self.built.graph}
         entry = {
             f"{name}.json": json.dumps(json_writer.to_document(g)) for name, g in graphs.items()
         }
-        entry["plan.json"] = json.dumps([self.options, self.weight_names])
+        modules = _parts().of(self.built.library)
+        entry["plan.json"] = json.dumps([self.options, self.weight_names, len(modules)])
+        files = {name: text.encode() for name, text in entry.items()}
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "code.bc")
-            self.built.library.save(str(path))
-            return {name: text.encode() for name, text in entry.items()} | {
-                path.name: path.read_bytes()
-            }
+            for number, module in enumerate(modules):
+                path = Path(folder, f"code{number}.bc")
+                module.save(str(path))
+                files[path.name] = path.read_bytes()
+        return files
 
     @classmethod
     def from_entry(cls, entry: Mapping[str, bytes]) -> Plan | None:
         try:
-            with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, "code.bc")
-                path.write_bytes(entry[path.name])
-                library = tvm.runtime.load_module(str(path), "ll")
-            options, weight_names = json.loads(entry["plan.json"])
+            options, weight_names, count = json.loads(entry["plan.json"])
+            code = [entry[f"code{number}.bc"] for number in range(count)]
+            library = _parts().joined(_parts().each(_load, code))
             return cls(
                 functools.cache(functools.partial(reader().read, entry["compiled.json"])),
                 Options(*options),

@@ -9,6 +9,7 @@ from nnvm_compat.restore.target_text import SYSTEM_LIB_KEY
 from nnvm_compat.toolchain import require, tvm
 
 OWN_KERNELS = "nnvm_cpu"  # a target key, by which Relay finds the kernels in `kernels/`
+IN_PARTS = "nnvm_parts"  # another: the library may be several modules, as in `parts.py`
 
 
 class Targets(NamedTuple):
@@ -32,7 +33,7 @@ def parse(target: Any) -> Any:
 def takes_own_kernels(target: Any) -> bool:
     """Only where the target leaves it open: `-libs` and `-device` ask for particular kernels."""
     is_open = not target.libs and not target.attrs.get("device")
-    is_cpu = set(target.keys) <= {"cpu", "arm_cpu", SYSTEM_LIB_KEY}
+    is_cpu = set(target.keys) <= {"cpu", "arm_cpu", SYSTEM_LIB_KEY, IN_PARTS}
     return bool(target.kind.name == "llvm" and is_cpu and is_open)
 
 
@@ -45,6 +46,14 @@ def with_own_kernels(target: Any) -> Any:
 
 def without_own_kernels(target: Any) -> Any:
     return _with_keys(target, [key for key in target.keys if key != OWN_KERNELS])
+
+
+def in_parts(target: Any) -> Any:
+    """Not for `-libs` or a system library, whose modules call or register functions by name."""
+    if not takes_own_kernels(target) or SYSTEM_LIB_KEY in target.keys:
+        return target
+    require("nnvm_compat.compiler.parts")
+    return _with_keys(target, [*target.keys, IN_PARTS])
 
 
 def _with_keys(target: Any, keys: list[str]) -> Any:

@@ -27,6 +27,12 @@ def physical_cores() -> int:
     return max(1, min(limits))
 
 
+def threads() -> int:
+    """How many the user allows."""
+    chosen = (os.environ.get(name, "") for name in _THREAD_VARIABLES)
+    return next((int(text) for text in chosen if text.isdecimal() and int(text)), physical_cores())
+
+
 def use_physical_cores() -> None:
     """TVM takes half the logical CPUs, which idles cores wherever there is no hyper-threading."""
     if not any(map(os.environ.get, _THREAD_VARIABLES)):

@@ -105,6 +105,8 @@ def create(graph_json_str: Any, libmod: Any, ctx: Any = None, device: Any = None
         raise ExecutorError(f"expected a library from build or tvm.module.load, got {libmod!r:.60}")
     cores.use_physical_cores()
     try:
+        if hasattr(libmod, "generate_machine_code"):  # a library from `build` uses every core
+            libmod.generate_machine_code()
         executor = graph_executor.create(executor_json.to_text(graph), libmod, device)
     except tvm.TVMError as error:
         _, missing, function = str(error).strip().rpartition("no such function in module: ")
