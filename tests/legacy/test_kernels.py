@@ -153,6 +153,13 @@ def test_dense(rows, depth, units):
     close(run(net, {"x": x, "w": w}), x @ w.T)
 
 
+@pytest.mark.parametrize("width, padding", [(1, 0), (2, 1)])  # the second is all output padding
+def test_a_transposed_result_narrower_than_its_stride(width, padding):
+    window = {"kernel_size": (1, width), "padding": (0, padding), "strides": (5, 5)}
+    window["output_padding"] = (3, 1)
+    same_as_relay(sym.conv2d_transpose(sym.Variable("x"), channels=2, **window), x=(1, 14, 91, 1))
+
+
 def test_results_between_image_rows_never_leak():
     data = np.ones((1, 1, 5, 5), "float32")
     data[0, 0, 2, 4] = np.nan

@@ -22,20 +22,20 @@ Compute = Callable[[], Any]
 
 def _schedule(_attrs: Any, outs: Sequence[Any], _target: Any) -> Any:
     """The loops that matter are written out by the kernel. This is for what surrounds them."""
-    schedule = te.create_schedule([out.op for out in outs])
-    stages = [stage for stage in schedule.stages if fusing.is_inlinable(stage.op)]
-    stored = {out.op for out in outs}
-    for kernel in (stage.op for stage in stages if fusing.is_stand_in(stage.op)):
-        is_fused = len(outs) == 1 and fusing.can_finish(outs[0].op, kernel)
-        holder = outs[0].op if is_fused else kernel
-        fusing.mark(schedule[holder])
-        stages = [stage for stage in stages if not stage.op.same_as(holder)]
-        stored |= {tensor.op for tensor in kernel.input_tensors}
-    for stage in stages:
-        if stage.op in stored:
-            _schedule_copy(stage)
+    ends = [out.op for out in outs]
+    operations = [stage.op for stage in te.create_schedule(ends).stages]
+    kernels = list(filter(fusing.is_stand_in, operations))
+    # A kernel writes all of its result. TE would allocate only what is read, except for an end.
+    holders = [ends[0] if len(ends) == 1 and fusing.can_finish(ends[0], k) else k for k in kernels]
+    schedule = te.create_schedule(list(dict.fromkeys(ends + holders)))
+    stored = {*ends, *(tensor.op for kernel in kernels for tensor in kernel.input_tensors)}
+    for op in filter(fusing.is_inlinable, operations):
+        if op in set(holders):
+            fusing.mark(schedule[op])
+        elif op in stored:
+            _schedule_copy(schedule[op])
         else:
-            stage.compute_inline()
+            schedule[op].compute_inline()
     return schedule
 
 
@@ -54,8 +54,11 @@ def _offer(operator: str, plan: Callable[..., Compute | None]) -> None:
     generic = relay.op.get(operator).get_attr("FTVMStrategy")
 
     def choose(attrs: Any, inputs: Sequence[Any], out_type: Any, target: Any) -> Any:
-        is_float32 = all(tensor.dtype == "float32" for tensor in (*inputs, out_type))
-        compute = plan(attrs, inputs, out_type, vectors_of(target)) if is_float32 else None
+        suits = all(
+            tensor.dtype == "float32" and all(extent > 0 for extent in map(int, tensor.shape))
+            for tensor in (*inputs, out_type)
+        )
+        compute = plan(attrs, inputs, out_type, vectors_of(target)) if suits else None
         choices = relay.op.OpStrategy()
         if compute is None or not isinstance(
             autotvm.DispatchContext.current, autotvm.FallbackContext
