@@ -1,0 +1,54 @@
+"""Exported libraries on CPUs that this machine is not, under QEMU."""
+
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nnvm
+import nnvm.symbol as sym
+from support import close, execute, random_inputs, run
+
+CPUS = {
+    "x86-64 without AVX": ("llvm", "gcc", ["qemu-x86_64", "-cpu", "core2duo"]),
+    "x86-64 with AVX but not AVX2": ("llvm", "gcc", ["qemu-x86_64", "-cpu", "SandyBridge"]),
+    "NEON": (
+        "llvm -target=aarch64-linux-gnu -mattr=+neon",
+        "aarch64-linux-gnu-gcc",
+        ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"],
+    ),
+}
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_kernels(cpu, tmp_path):
+    target, compiler, emulator = CPUS[cpu]
+    if platform.machine() != "x86_64" or not all(map(shutil.which, (compiler, emulator[0]))):
+        pytest.skip(f"needs {emulator[0]} and {compiler} on x86-64")
+    x, window = sym.Variable("x"), {"kernel_size": (3, 3), "padding": (1, 1)}
+    layers = [
+        sym.relu(sym.conv2d(x, channels=9, **window)),
+        sym.conv2d(x, channels=16, groups=16, strides=(2, 2), **window),
+        sym.conv2d_transpose(x, channels=3, strides=(2, 2), **window),
+        sym.max_pool2d(x, pool_size=(3, 2), strides=(2, 2), padding=(1, 1)),
+        sym.dense(sym.Variable("rows", shape=(2, 37)), units=6),
+    ]
+    net, library, caller = sym.Group(layers), tmp_path / "net.so", tmp_path / "call"
+    inputs = random_inputs(net, x=(1, 16, 9, 9))
+    graph, lib, _ = nnvm.compiler.build(net, target, {"x": (1, 16, 9, 9)})
+    lib.export_library(str(library), cc=compiler)
+    execute([compiler, Path(__file__).with_name("call_kernel.c"), "-o", caller, "-ldl"])
+
+    nodes = graph.index.nodes
+    for head, expected in zip(graph.index.output_entries, run(net, inputs), strict=True):
+        kernel = nodes[head[0]]
+        arrays = [inputs[nodes[entry[0]]["name"]] for entry in kernel["inputs"]]
+        shapes = [",".join(map(str, array.shape)) for array in (*arrays, expected)]
+        result = subprocess.check_output(
+            [*emulator, caller, library, kernel["attrs"]["func_name"], *shapes],
+            input=b"".join(array.tobytes() for array in arrays),
+        )
+        close(np.frombuffer(result, "float32").reshape(expected.shape), expected)
