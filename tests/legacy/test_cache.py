@@ -99,6 +99,32 @@ def test_whatever_affects_the_result_is_a_miss(compilations, registrations, monk
     assert len(compilations) == 10
 
 
+def test_tuning_logs_and_options_are_part_of_the_key(compilations):
+    net = sym.conv2d(sym.Variable("x"), channels=8, kernel_size=(3, 3))
+    inputs = random_inputs(net, x=(1, 4, 4, 4))
+    (task,) = autotvm.task.extract_from_graph(
+        net, {"x": (1, 4, 4, 4)}, "float32", "llvm", (sym.conv2d,)
+    )
+    expected, counts = run(net, inputs), []
+    compilations.clear()
+    for number, scalar in ((0, 1), (0, 1), (1, 1), (1, 0), (0, 1), (1, 0)):
+        given = autotvm.MeasureInput(task.target, task, task.config_space.get(number))
+        log = [(given, autotvm.MeasureResult((1e-3,), 0, 1, 0))]
+        options = {"tir.disable_vectorize": bool(scalar)}
+        with autotvm.apply_history_best(log), tvm.transform.PassContext(config=options):
+            close(run(net, inputs), expected)
+        counts.append(len(compilations))
+    assert counts == [1, 1, 2, 3, 3, 3]
+
+
+def test_a_users_pass_is_run_by_every_build(compilations):
+    nothing = tvm.tir.transform.prim_func_pass(lambda function, *_: function, opt_level=0)
+    with tvm.transform.PassContext(config={"tir.add_lower_pass": [(1, nothing)]}):
+        add()
+        add()
+    assert len(compilations) == 2
+
+
 @pytest.mark.parametrize("place", [0, 0.2, 0.6, None])
 def test_a_damaged_entry_is_rebuilt(place, compilations):
     add()

@@ -54,7 +54,7 @@ def compile_graph(
 
 
 def regenerator(graph: Callable[[], Graph], targets: Targets, options: Options) -> Regenerate:
-    """For a build from the cache, which was made under the default settings."""
+    """For a build from the cache, which was made under the settings now in force."""
     session = Session(0)
 
     def generate(target: Any, module_name: str) -> Built:

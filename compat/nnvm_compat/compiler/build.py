@@ -35,7 +35,7 @@ def build(
     resolved, session = targets.resolve(target, target_host), Session(0)
     cores.use_physical_cores()
     arguments = checked_arguments(graph, shape, dtype, params)
-    key = _cache_key(graph, arguments, resolved, layout) if session.is_default else None
+    key = _cache_key(graph, arguments, resolved, layout, session)
     plan = Plan.from_entry(cache.read(key) or {}) if key else None
     pending_inits.clear()
     if key and plan:
@@ -56,11 +56,15 @@ def build(
     return Built(_with_input_numbers(deploy, arguments.numbered), library, needed | first)
 
 
-def _cache_key(graph: Graph, arguments: Arguments, resolved: Targets, layout: Any) -> str | None:
+def _cache_key(
+    graph: Graph, arguments: Arguments, resolved: Targets, layout: Any, session: Session
+) -> str | None:
     """None where something that no key can describe, such as a user's function, has a say."""
     operators = (node.op for node in graph.index.nodes if not node.is_variable)
     described = all(map(extensions.is_stock, operators)) and not KERNELS.has_replacements
     if not cache.is_enabled() or not described or arguments.inits:
+        return None
+    if (settings := session.description()) is None:
         return None
     levels = [name for name in OPT_PASS_LEVEL if BuildConfig.current.pass_enabled(name)]
     types = {
@@ -73,7 +77,8 @@ def _cache_key(graph: Graph, arguments: Arguments, resolved: Targets, layout: An
         for name in arguments.names
     ]
     where = [str(resolved.named), str(resolved.named.host), str(resolved.native)]
-    return cache.key_for([to_document(graph), inputs, where, levels, repr(layout), OPERATORS.era])
+    how = [levels, repr(layout), OPERATORS.era, settings]
+    return cache.key_for([to_document(graph), inputs, where, how])
 
 
 def _plan(

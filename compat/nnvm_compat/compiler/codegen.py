@@ -51,9 +51,20 @@ class Session:
     def is_tuned(self) -> bool:
         return not isinstance(self._tuning, autotvm.FallbackContext)
 
-    @property
-    def is_default(self) -> bool:
-        return not self._config and not self.is_tuned
+    def description(self) -> list[object] | None:
+        """As JSON, or None where the settings hold code, such as a pass or a dispatcher."""
+        if not all(isinstance(v, int | str | tvm.tir.IntImm) for v in self._config.values()):
+            return None
+        described: list[object] = [sorted((str(k), str(v)) for k, v in self._config.items())]
+        context = self._tuning
+        while type(context) is autotvm.task.ApplyHistoryBest:
+            tables = context.best_by_targetkey, context.best_by_model
+            chosen = [{key: given.config for key, (given, _) in table.items()} for table in tables]
+            for table in (*chosen, context._best_user_defined):
+                # A cost decides between two implementations of an operator.
+                described.append([(str(key), str(c), c.cost) for key, c in table.items()])
+            context = context._old_ctx
+        return described if isinstance(context, autotvm.FallbackContext) else None
 
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
