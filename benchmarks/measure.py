@@ -1,5 +1,9 @@
-"""One measurement of `models.py`, in a process of its own. It also runs on NNVM 0.6, Python 3.7."""
+"""One measurement of `models.py`, in a process of its own. It also runs on NNVM 0.6, Python 3.7.
 
+It prints a line of JSON. Then it times the model once more for each line that it is sent.
+"""
+
+import functools
 import json
 import re
 import sys
@@ -8,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-SECONDS_OF_RUNS = 3
+SECONDS_A_TURN = 0.2
+RUNS_A_TURN = 2
 
 
 def timed(work):
@@ -33,9 +38,9 @@ def runtime(side):
 
 
 def run_time(run):
-    """The fastest, since other load on a machine only ever adds time."""
+    """The fastest of a turn: the first finds cold caches and sleeping threads."""
     times = []
-    while sum(times) < SECONDS_OF_RUNS:
+    while sum(times) < SECONDS_A_TURN or len(times) < RUNS_A_TURN:
         times.append(timed(run)[1])
     return min(times)
 
@@ -46,10 +51,10 @@ def execute(side, graph, library, params, data):
     module, seconds = timed(lambda: runtime(side).create(graph, library, tvm.cpu()))
     module.load_params(bytearray(params))
     module.set_input("data", data)
-    run = run_time(module.run)
+    module.run()
     output = module.get_output(0)
     array = output.numpy() if side == "relay" else output.asnumpy()
-    return {"load": seconds, "run": run, "output": array.ravel().tolist()}
+    return {"load": seconds, "output": array.ravel().tolist()}, module.run
 
 
 def build_with_nnvm(folder, target, level, shape):
@@ -79,13 +84,14 @@ def build_with_relay(folder, target, level, shape):
 
 
 def measure(side, stage, folder, target, level):
+    """The figures, and a function that runs the model."""
     data = np.load(folder / "data.npy")
     if side == "onnxruntime":
         import onnxruntime
 
         session = onnxruntime.InferenceSession(str(folder / "net.onnx"))
-        run = run_time(lambda: session.run(None, {"data": data}))
-        return {"run": run, "output": session.run(None, {"data": data})[0].ravel().tolist()}
+        run = functools.partial(session.run, None, {"data": data})
+        return {"output": run()[0].ravel().tolist()}, run
     graph_file, params_file, library_file = (
         folder / f"{side}.deploy.{kind}" for kind in ("json", "params", "so")
     )
@@ -98,14 +104,18 @@ def measure(side, stage, folder, target, level):
     build = build_with_relay if side == "relay" else build_with_nnvm
     graph, library, params, seconds = build(folder, target, level, data.shape)
     result = {"build": seconds, "memory": peak_mebibytes()}
-    result.update(execute(side, graph, library, params(), data))
+    ran, run = execute(side, graph, library, params(), data)
+    result.update(ran)
     if stage == "export":
         result["export"] = timed(lambda: library.export_library(str(library_file)))[1]
         graph_file.write_text(graph)
         params_file.write_bytes(params())
-    return result
+    return result, run
 
 
 if __name__ == "__main__":
     side, stage, folder, target, level = sys.argv[1:]
-    print(json.dumps(measure(side, stage, Path(folder), target, int(level))))
+    figures, run = measure(side, stage, Path(folder), target, int(level))
+    print("RESULT", json.dumps(figures), flush=True)
+    for _ in sys.stdin:
+        print("RESULT", run_time(run), flush=True)

@@ -4,11 +4,15 @@ Each side runs in processes of its own, with the threads that it takes by defaul
 """
 
 import argparse
+import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +32,8 @@ MODELS = {
 }
 SETTINGS = {"llvm": ("llvm", 2), "avx2": ("llvm -mcpu=core-avx2", 3)}
 PLAIN = {"NNVM_COMPAT_DISABLE": "1", "TOPHUB_LOCATION": "NONE"}
+TURNS = 15
+SECONDS_TO_SETTLE = 0.1  # idle threads spin for a while before they sleep
 # A heading, and the factor from seconds or mebibytes.
 COLUMNS = {
     "build": ("Build, s", 1), "rebuild": ("Again, s", 1), "load": ("Create, s", 1),
@@ -51,35 +57,76 @@ def prepare(model, folder):
     (folder / "net.onnx").write_bytes(to_onnx(net, shape, arrays).SerializeToString())
 
 
-def measure(python, environment, *arguments):
-    command = [python, Path(__file__).with_name("measure.py"), *map(str, arguments)]
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return json.loads(done.stdout.splitlines()[-1])
+class Worker:
+    """A process of `measure.py`, which stays until it is closed."""
 
-
-def compare(folder, setting, reference):
-    fresh_cache = {"NNVM_COMPAT_CACHE": "1", "NNVM_COMPAT_CACHE_DIR": str(folder / "cache")}
-    sides = {"nnvm-compat": (sys.executable, fresh_cache), "relay": (sys.executable, PLAIN)}
-    sides |= {"NNVM 0.6": (reference, {})} if reference else {}
-    rows, outputs = {}, []
-    for side, process in sides.items():
-        stages = ("export", "reload", "again") if side == "nnvm-compat" else ("export", "reload")
-        row, reloaded, *again = (
-            measure(*process, side, s, folder, *SETTINGS[setting]) for s in stages
+    def __init__(self, python, environment, *arguments):
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [python, Path(__file__).with_name("measure.py"), *map(str, arguments)],
+            env=os.environ | environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
         )
-        outputs += [result.pop("output") for result in (row, reloaded, *again)]
-        rows[side] = row | {
-            "reloaded": reloaded["run"],
-            "with_export": row["build"] + row["export"],
-        }
-        rows[side] |= {"rebuild": again[0]["build"]} if again else {}
-    if setting == "llvm":
-        rows["onnxruntime"] = measure(sys.executable, PLAIN, "onnxruntime", "run", folder, "", 0)
-        outputs.append(rows["onnxruntime"].pop("output"))
+        self.figures = self._answer()
+
+    def _answer(self):
+        for line in self._process.stdout:
+            if line.startswith("RESULT "):
+                return json.loads(line.removeprefix("RESULT "))
+        self._log.seek(0)
+        sys.exit(self._log.read())
+
+    def run_time(self):
+        time.sleep(SECONDS_TO_SETTLE)
+        print(file=self._process.stdin, flush=True)
+        return self._answer()
+
+    def close(self):
+        if self._process.returncode is None:
+            self._process.communicate()
+        self._log.close()
+
+
+def compare(folder, setting, reference, builds):
+    """Sides take turns, so that a machine whose speed drifts treats them alike."""
+    cache = {"NNVM_COMPAT_CACHE": "1", "NNVM_COMPAT_CACHE_DIR": str(folder / "cache")}
+    sides = {"nnvm-compat": (sys.executable, cache), "relay": (sys.executable, PLAIN)}
+    sides |= {"NNVM 0.6": (reference, {"TOPHUB_LOCATION": "NONE"})} if reference else {}
+    samples, outputs, runners = defaultdict(lambda: defaultdict(list)), [], {}
+
+    def start(side, stage, **columns):
+        process = sides.get(side, (sys.executable, PLAIN))
+        worker = Worker(*process, side, stage, folder, *SETTINGS[setting])
+        running.callback(worker.close)
+        outputs.append(worker.figures["output"])
+        for column, figure in columns.items():
+            samples[side][column].append(worker.figures[figure])
+        return worker
+
+    cold = {name: name for name in ("build", "load", "memory")}
+    with contextlib.ExitStack() as running:
+        for number in range(builds):
+            shutil.rmtree(folder / "cache", ignore_errors=True)
+            for side in sides:
+                if number == 0:
+                    runners[side, "run"] = start(side, "export", export="export", **cold)
+                    runners[side, "reloaded"] = start(side, "reload")
+                else:
+                    start(side, "build", **cold).close()
+            start("nnvm-compat", "build", rebuild="build").close()
+        if setting == "llvm":
+            runners["onnxruntime", "run"] = start("onnxruntime", "run")
+        for _ in range(TURNS):
+            for (side, column), worker in runners.items():
+                samples[side][column].append(worker.run_time())
     for output in outputs[1:]:
         np.testing.assert_allclose(output, outputs[0], rtol=1e-3, atol=1e-4 * np.ptp(outputs[0]))
+    rows = {side: {k: np.median(v) for k, v in row.items()} for side, row in samples.items()}
+    for side in sides:
+        rows[side]["with_export"] = rows[side]["build"] + rows[side]["export"]
     return rows
 
 
@@ -119,6 +166,7 @@ def main():
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     parser.add_argument("--reference-python", help="an interpreter that has the original NNVM")
     parser.add_argument("--chart", type=Path, help='draw the plain "llvm" figures in this file')
+    parser.add_argument("--builds", type=int, default=1, help="take the median of so many builds")
     options = parser.parse_args()
     headings = ["Model", "Target", "Side", *(heading for heading, _ in COLUMNS.values())]
     print("|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|")
@@ -127,7 +175,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             prepare(model, Path(folder))
             for setting in options.settings:
-                rows = compare(Path(folder), setting, options.reference_python)
+                rows = compare(Path(folder), setting, options.reference_python, options.builds)
                 print_rows(model, setting, rows)
                 plain |= {model: rows} if setting == "llvm" else {}
     if options.chart and plain:

@@ -153,11 +153,15 @@ def test_dense(rows, depth, units):
     close(run(net, {"x": x, "w": w}), x @ w.T)
 
 
-@pytest.mark.parametrize("width, padding", [(1, 0), (2, 1)])  # the second is all output padding
-def test_a_transposed_result_narrower_than_its_stride(width, padding):
-    window = {"kernel_size": (1, width), "padding": (0, padding), "strides": (5, 5)}
-    window["output_padding"] = (3, 1)
+def test_a_transposed_result_narrower_than_its_stride():
+    window = {"kernel_size": (1, 1), "strides": (5, 5), "output_padding": (3, 1)}
     same_as_relay(sym.conv2d_transpose(sym.Variable("x"), channels=2, **window), x=(1, 14, 91, 1))
+
+
+def test_a_transposed_result_that_is_all_output_padding():
+    window = {"kernel_size": (1, 2), "padding": (0, 1), "strides": (2, 2), "output_padding": (0, 1)}
+    net = sym.conv2d_transpose(sym.Variable("x"), channels=2, use_bias=False, **window)
+    close(run(net, random_inputs(net, x=(1, 3, 2, 1))), np.zeros((1, 2, 3, 1)))
 
 
 def test_results_between_image_rows_never_leak():

@@ -218,14 +218,18 @@ class _Product:
         with (
             self._summing(place, slot, rows * vectors) as (totals, at),
             self._terms(place, phase, weights) as (line, weight),
-            code.loop(rows, "unroll") as down,
-            code.loop(vectors, "unroll") as part,
         ):
-            factor = self.weights.load(weight + down * conv.weight_steps[1])
-            pixels = self.packed.load(packed + line * self.line + part * lanes, lanes)
-            totals.store(
-                down * vectors + part, totals.load(down * vectors + part) + pixels * factor
-            )
+            # Each load is written once. LLVM would merge repeats, but takes its time.
+            pixels, factor = (code.registers("held", n, self.vector) for n in (vectors, 1))
+            first, weight = code.named(packed + line * self.line), code.named(weight)
+            with code.loop(vectors, "unroll") as part:
+                pixels.store(part, self.packed.load(first + part * lanes, lanes))
+            with code.loop(rows, "unroll") as down:
+                value = self.weights.load(weight + down * conv.weight_steps[1])
+                factor.store(0, value.astype(self.vector))
+                with code.loop(vectors, "unroll") as part:
+                    own = down * vectors + part
+                    totals.store(own, totals.load(own) + pixels.load(part) * factor.load(0))
         with code.when(place.is_last), code.loop(code.hidden(rows)) as down:
             plane = [place.n, place.group * conv.rows + row + down, *[phase][: len(conv.phases)]]
             count = min(self.width, self.pixels)

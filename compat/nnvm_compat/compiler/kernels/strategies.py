@@ -1,5 +1,6 @@
 """Offers the kernels to Relay, for targets that carry `KEY`. Other Relay code never sees them."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -42,7 +43,7 @@ def _schedule(_attrs: Any, outs: Sequence[Any], _target: Any) -> Any:
 def _schedule_copy(stage: Any) -> None:
     *outer, row = stage.op.axis
     # Left to itself, LLVM unrolls short rows, which doubles the time to compile.
-    widths = range(min(_WIDEST_VECTOR, int(row.dom.extent)), 0, -1)
+    widths = range(min(_WIDEST_VECTOR, max(1, int(row.dom.extent))), 0, -1)
     width = next(width for width in widths if int(row.dom.extent) % width == 0)
     part, lane = stage.split(row, width)
     stage.vectorize(lane)
@@ -54,11 +55,10 @@ def _offer(operator: str, plan: Callable[..., Compute | None]) -> None:
     generic = relay.op.get(operator).get_attr("FTVMStrategy")
 
     def choose(attrs: Any, inputs: Sequence[Any], out_type: Any, target: Any) -> Any:
-        suits = all(
-            tensor.dtype == "float32" and all(extent > 0 for extent in map(int, tensor.shape))
-            for tensor in (*inputs, out_type)
-        )
-        compute = plan(attrs, inputs, out_type, vectors_of(target)) if suits else None
+        is_float32 = all(tensor.dtype == "float32" for tensor in (*inputs, out_type))
+        compute = plan(attrs, inputs, out_type, vectors_of(target)) if is_float32 else None
+        if compute is not None and min(map(int, out_type.shape)) < 1:  # nothing to compute
+            compute = functools.partial(topi.full, out_type.shape, "float32", 0)
         choices = relay.op.OpStrategy()
         if compute is None or not isinstance(
             autotvm.DispatchContext.current, autotvm.FallbackContext
