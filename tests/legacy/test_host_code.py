@@ -83,13 +83,14 @@ def test_an_exported_library_keeps_wide_instructions_to_the_kernels_that_it_choo
     close(wide, baseline)
 
 
-def test_a_library_made_on_several_cores_looks_like_one_module(monkeypatch, tmp_path):
+@pytest.mark.parametrize("target", ["llvm", "llvm -mcpu=generic"])
+def test_a_library_made_on_several_cores_looks_like_one_module(target, monkeypatch, tmp_path):
     monkeypatch.setattr(cores, "threads", lambda: 2)
     net = sym.Variable("data")
     for units in range(16, 24):
         net = sym.dense(net, units=units)
     inputs = random_inputs(net, data=(1, 16))
-    graph, lib, _ = nnvm.compiler.build(net, "llvm", {"data": (1, 16)})
+    graph, lib, _ = nnvm.compiler.build(net, target, {"data": (1, 16)})
     assert tvm.runtime.Module.imported_modules.fget(lib) and not lib.imported_modules
 
     names = [node["attrs"]["func_name"] for node in graph.index.nodes if node["op"] != "null"]

@@ -1,5 +1,6 @@
 """Compiles a graph whose shapes and types are known. From here on, Relay does the work."""
 
+import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 from nnvm_compat.compiler import codegen, fusion, weights
 from nnvm_compat.compiler.codegen import Session
 from nnvm_compat.compiler.deploy import deploy_graph
-from nnvm_compat.compiler.targets import Targets, in_parts, parse
+from nnvm_compat.compiler.targets import Targets, in_parts, may_be_in_parts, parse
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.ir import dtypes
 from nnvm_compat.ir.graph import Graph
@@ -46,9 +47,7 @@ def compile_graph(
         def generate(target: Any, module_name: str) -> Built:
             return session.run(lambda: fused.generate(target, module_name))
 
-        # Only a host library can hide that it has parts.
-        target = targets.named if targets.native is None else in_parts(targets.native)
-        return generate(target, "default"), generate
+        return generate(in_parts(targets.running), "default"), generate
     except RelayError as error:
         raise session.run(lambda: _first_failing_node(graph, targets.running)) or error from None
 
@@ -66,8 +65,9 @@ def regenerator(graph: Callable[[], Graph], targets: Targets, options: Options) 
 
 
 def exportable(built: Built, targets: Targets, regenerate: Regenerate) -> Any:
-    """The library, made to save portable code where it was generated for this very CPU."""
-    if targets.native is None:
+    """The library, made to hide its parts, and to save portable code if it is for this very CPU."""
+    has_parts = may_be_in_parts(targets.running) and built.library.imported_modules
+    if targets.native is None and not has_parts:
         return built.library
 
     def generate(other_target: Any, module_name: str) -> Any:
@@ -82,8 +82,11 @@ def exportable(built: Built, targets: Targets, regenerate: Regenerate) -> Any:
 
     names = [node.op.func_name for node in built.graph.index.nodes if not node.is_variable]
     kernels = [name for name in names if not name.startswith("__")]  # the runtime's own
+    whole = functools.partial(generate, targets.running, "default")
+    if targets.native is None:
+        return require("nnvm_compat.compiler.parts").Library(built.library, kernels, whole)
     library = require("nnvm_compat.compiler.library")
-    return library.HostLibrary(built.library, targets.named, kernels, generate, targets.native)
+    return library.HostLibrary(built.library, targets.named, kernels, generate, whole)
 
 
 class _Fused:

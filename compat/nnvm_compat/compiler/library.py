@@ -1,6 +1,5 @@
 """The library of a plain "llvm" build. Importing this module loads TVM."""
 
-import contextlib
 import functools
 import tempfile
 from collections.abc import Callable, Sequence
@@ -16,7 +15,7 @@ _HEAVY = ("conv2d", "dense")  # only with these is a second set of kernels worth
 _OPAQUE_POINTERS = 15  # the first LLVM that reads the dispatcher
 
 
-class HostLibrary(tvm.runtime.Module):  # type: ignore[misc]
+class HostLibrary(parts.Library):
     """Runs code made for this CPU, and saves code that runs on any CPU of the architecture."""
 
     def __init__(
@@ -25,11 +24,11 @@ class HostLibrary(tvm.runtime.Module):  # type: ignore[misc]
         target: Any,
         kernels: Sequence[str],
         generate: Callable[[Any, str], Any],
-        native_target: Any = None,
+        whole: Callable[[], Any] | None = None,
     ) -> None:
         """`generate(target, module name)` makes the same kernels again."""
-        super().__init__(native.handle)
-        self._parts, self._target, self._kernels = parts.of(native), target, kernels
+        super().__init__(native, kernels, whole or (lambda: native))
+        self._target = target
 
         @functools.cache
         def portable(module_name: str) -> Any:
@@ -41,37 +40,6 @@ class HostLibrary(tvm.runtime.Module):  # type: ignore[misc]
                 )
 
         self._portable = portable
-        is_whole = len(self._parts) == 1 or native_target is None
-        self._whole = functools.cache(
-            lambda: native if is_whole else generate(native_target, "default")
-        )
-
-    def __del__(self) -> None:
-        """The handle belongs to the first part."""
-
-    @property
-    def imported_modules(self) -> list[Any]:
-        """Scripts take these for device code, so the parts are left out."""
-        return list(super().imported_modules[len(self._parts) - 1 :])
-
-    def get_function(self, name: str, query_imports: bool = False) -> Any:
-        return super().get_function(name, query_imports or name in self._kernels)
-
-    def implements_function(self, name: str, query_imports: bool = False) -> Any:
-        return name in self._kernels or super().implements_function(name, query_imports)
-
-    def get_source(self, fmt: str = "") -> Any:
-        return self._whole().get_source(fmt)
-
-    def generate_machine_code(self) -> None:
-        """A module does so when it is first asked for any function. Ask them all at once."""
-
-        def ask(part: Any) -> None:
-            with contextlib.suppress(AttributeError):
-                part.get_function(self._kernels[0])
-
-        if self._kernels:
-            parts.each(ask, self._parts)
 
     def save(self, file_name: str, fmt: str = "") -> None:
         """One file holds one set of kernels, so this is the baseline's."""
@@ -90,7 +58,10 @@ class HostLibrary(tvm.runtime.Module):  # type: ignore[misc]
             and any(word in name for name in self._kernels for word in _HEAVY)
         )
         if not chooses:
-            return super().export_library(file_name, fcompile=fcompile, addons=addons, **kwargs)
+            # TVM's own way, which comes back to `save`.
+            return tvm.runtime.Module.export_library(
+                self, file_name, fcompile=fcompile, addons=addons, **kwargs
+            )
         with tempfile.TemporaryDirectory() as folder:
             objects = {
                 Path(folder, f"{name}{f'_{number}' if number else ''}.o"): part

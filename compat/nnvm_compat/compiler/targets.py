@@ -48,9 +48,14 @@ def without_own_kernels(target: Any) -> Any:
     return _with_keys(target, [key for key in target.keys if key != OWN_KERNELS])
 
 
+def may_be_in_parts(target: Any) -> bool:
+    """Not where code goes to other machines or toolchains, which often want a single file."""
+    is_plain = takes_own_kernels(target) and SYSTEM_LIB_KEY not in target.keys
+    return is_plain and target.host is None and _is_this_architecture(target)
+
+
 def in_parts(target: Any) -> Any:
-    """Not for `-libs` or a system library, whose modules call or register functions by name."""
-    if not takes_own_kernels(target) or SYSTEM_LIB_KEY in target.keys:
+    if not may_be_in_parts(target):
         return target
     require("nnvm_compat.compiler.parts")
     return _with_keys(target, [*target.keys, IN_PARTS])
@@ -60,12 +65,16 @@ def _with_keys(target: Any, keys: list[str]) -> Any:
     return tvm.target.Target(dict(target.export()) | {"keys": keys})
 
 
-def _names_no_cpu(target: Any) -> bool:
+def _is_this_architecture(target: Any) -> bool:
     own_triple = tvm.target.codegen.llvm_get_system_triple()
+    return bool(target.attrs.get("mtriple", own_triple) == own_triple)
+
+
+def _names_no_cpu(target: Any) -> bool:
     return (
         target.kind.name == "llvm"
         and set(target.keys) <= {"cpu", SYSTEM_LIB_KEY}
-        and target.attrs.get("mtriple", own_triple) == own_triple
+        and _is_this_architecture(target)
         and not any(option in target.attrs for option in ("mcpu", "mattr", "device"))
     )
 
