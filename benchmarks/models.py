@@ -90,7 +90,7 @@ class Worker:
         self._log.close()
 
 
-def compare(folder, setting, reference, builds):
+def compare(folder, setting, reference, builds=1):
     """Sides take turns, so that a machine whose speed drifts treats them alike."""
     cache = {"NNVM_COMPAT_CACHE": "1", "NNVM_COMPAT_CACHE_DIR": str(folder / "cache")}
     sides = {"nnvm-compat": (sys.executable, cache), "relay": (sys.executable, PLAIN)}

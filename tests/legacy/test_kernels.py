@@ -6,10 +6,11 @@ import sys
 
 import numpy as np
 import pytest
+import tvm
 
 import nnvm
 import nnvm.symbol as sym
-from nnvm_compat.compiler.kernels import tiles
+from nnvm_compat.compiler.kernels import convolution, dense, tiles
 from nnvm_compat.restore import cores
 from support import close, load, noise, outputs, python, random_inputs, run
 
@@ -116,6 +117,32 @@ def test_fused_operators():
     same_as_relay(sym.Group(follow(conv((2, 3, 6, 7), 5)) for follow in FOLLOWERS.values()))
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_layers_with_too_few_channels_to_pack(target):
+    doubling = {"channels": 1, "kernel_size": (4, 3), "strides": (2, 2), "padding": (1, 1)}
+    layers = [
+        conv((2, 9, 13, 11), 1, name="one"),
+        sym.tanh(conv((1, 5, 40, 37), 3, 5, name="dilated", dilation=(2, 1))),
+        conv((1, 7, 2, 1), 4, 1, name="narrower_than_a_vector"),
+        conv((1, 6, 9, 5), 2, name="channels_last", layout="NHWC", kernel_layout="HWIO"),
+        sym.conv2d_transpose(sym.Variable("phases", shape=(1, 6, 5, 6)), **doubling),
+    ]
+    same_as_relay(sym.Group(layers), target)
+
+
+def test_kernels_in_a_schedule_of_the_callers_own():
+    cpu, axis = tiles.Vectors(4, 15), convolution.Forward(6, 3, 2, 2, 1, 0)
+    arrays = image, rows, weight = noise(1, 2, 6, 6), noise(2, 9), noise(3, 9)
+    tensors = [tvm.te.placeholder(array.shape) for array in arrays]
+    pooling = convolution.MaxPooling(tensors[:1], ("NCHW", "OIHW"), (axis, axis), 2, 2, cpu)
+    results = [pooling.compute(), dense.dense(*tensors[1:], cpu)]
+    built = tvm.build(tvm.te.create_schedule([r.op for r in results]), tensors + results, "llvm")
+    pooled, product = tvm.nd.empty((1, 2, 3, 3)), tvm.nd.empty((2, 3))
+    built(*map(tvm.nd.array, arrays), pooled, product)
+    close(pooled.numpy(), image.reshape(1, 2, 3, 2, 3, 2).max((3, 5)))
+    close(product.numpy(), rows @ weight.T)
+
+
 def test_concatenate():
     parts = [sym.Variable(f"x{n}", shape=(1, n, 37, 41)) for n in (1, 2, 4)]
     rows = [sym.Variable(f"y{n}", shape=(3, 2, n)) for n in (1, 2)]
@@ -131,9 +158,10 @@ def test_nothing_is_read_beyond_the_image():
         for guard in memory[::2]:
             assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), page, 0)
         memory[1] = 1
-        for step, groups in ((1, 1), (2, 1), (5, 1), (1, 4), (2, 4)):
+        layers = (1, 1, 2), (1, 1, 8), (2, 1, 4), (5, 1, 4), (1, 4, 4), (2, 4, 4)
+        for step, groups, channels in layers:
             net = nnvm.sym.conv2d(
-                nnvm.sym.Variable("x"), channels=4, kernel_size=(3, 3), padding=(1, 1),
+                nnvm.sym.Variable("x"), channels=channels, kernel_size=(3, 3), padding=(1, 1),
                 strides=(step, step), groups=groups, use_bias=False,
             )
             graph, lib, _ = nnvm.compiler.build(net, "llvm", {"x": memory[1].shape})
@@ -143,7 +171,7 @@ def test_nothing_is_read_beyond_the_image():
             kernel(tvm.nd.from_dlpack(memory[1]), weight, result)
             print(result.asnumpy()[0, 0, 0, 0] * groups)
     """
-    assert python(source).stdout.split() == ["16.0"] * 5
+    assert python(source).stdout.split() == ["16.0"] * 6
 
 
 @pytest.mark.parametrize("rows, depth, units", [(1, 16, 1), (3, 53, 7), (8, 100, 130)])

@@ -31,6 +31,7 @@ def test_kernels(cpu, tmp_path):
     x, window = sym.Variable("x"), {"kernel_size": (3, 3), "padding": (1, 1)}
     layers = [
         sym.relu(sym.conv2d(x, channels=9, **window)),
+        sym.conv2d(x, channels=2, **window),
         sym.conv2d(x, channels=16, groups=16, strides=(2, 2), **window),
         sym.conv2d_transpose(x, channels=3, strides=(2, 2), **window),
         sym.max_pool2d(x, pool_size=(3, 2), strides=(2, 2), padding=(1, 1)),

@@ -51,6 +51,10 @@ class Session:
     def is_tuned(self) -> bool:
         return not isinstance(self._tuning, autotvm.FallbackContext)
 
+    @property
+    def is_default(self) -> bool:
+        return not self._config and not self.is_tuned
+
     def description(self) -> list[object] | None:
         """As JSON, or None where the settings hold code, such as a pass or a dispatcher."""
         if not all(isinstance(v, int | str | tvm.tir.IntImm) for v in self._config.values()):

@@ -55,9 +55,27 @@ class Forward:
     def taps(self, output_phase: Index) -> Index:
         return self.size
 
-    def tap(self, output_phase: Index, number: Index) -> tuple[Index, Index]:
-        """Its place in the kernel, and the shift that it reads."""
+    def shift(self, output_phase: Index, number: Index) -> tuple[Index, Index]:
+        """A tap's place in the kernel, and the shift that it reads."""
         return number, number
+
+    @property
+    def input_phases(self) -> int:
+        """Every `step`-th input is one phase. Neighbouring positions read neighbours in it."""
+        return min(self.step, self.reach + 1)
+
+    @property
+    def span(self) -> int:
+        """The extent of one phase of the padded input."""
+        return self.positions + self.reach // self.step
+
+    def source(self, phase: Index, position: Index) -> Index:
+        return position * self.step + phase + self.first
+
+    def tap(self, output_phase: Index, number: Index) -> tuple[Index, Index, Index]:
+        """Its place in the kernel, and the phase and offset of the input that it reads."""
+        place, shift = self.shift(output_phase, number)
+        return place, shift * self.dilation % self.step, shift * self.dilation // self.step
 
 
 class Transposed(Forward):
@@ -89,7 +107,7 @@ class Transposed(Forward):
         first = (output_phase + self.before) % self.stride
         return (self.size - first + self.stride - 1) // self.stride
 
-    def tap(self, output_phase: Index, number: Index) -> tuple[Index, Index]:
+    def shift(self, output_phase: Index, number: Index) -> tuple[Index, Index]:
         shifted = output_phase + self.before % self.stride
         shift = shifted // self.stride + self._most_taps - 1 - number
         return shifted % self.stride + number * self.stride, shift

@@ -1,8 +1,9 @@
 """`dense` on a few rows. Relay's default repacks all the weights on every run."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from tvm import tir
+from tvm import tir, topi
 
 from nnvm_compat.compiler.kernels.code import Code, Memory, divide, least
 from nnvm_compat.compiler.kernels.fusing import Finish
@@ -50,3 +51,8 @@ class Dense:
                         unit, results.load(unit) + data.load(row * depth + column) * factor
                     )
             finish.row([], row * units + first, results, 0, step, step)
+
+
+def dense(data: Any, weight: Any, cpu: Vectors) -> Any:
+    """The product for a TE schedule of the caller's own. `Dense` compiles only through `build`."""
+    return topi.nn.dense(data, weight)

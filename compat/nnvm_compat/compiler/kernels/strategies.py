@@ -1,4 +1,4 @@
-"""Offers the kernels to Relay, for targets that carry `KEY`. Other Relay code never sees them."""
+"""Offers the kernels to Relay, for targets with `OWN_KERNELS`. Other Relay code never sees them."""
 
 import functools
 import math
@@ -12,11 +12,13 @@ from nnvm_compat.compiler.kernels.axes import Forward, Transposed
 from nnvm_compat.compiler.kernels.channelwise import Depthwise, MaxPooling
 from nnvm_compat.compiler.kernels.code import WORTH_THREADS
 from nnvm_compat.compiler.kernels.convolution import Convolution
+from nnvm_compat.compiler.kernels.panels import PackedConvolution
 from nnvm_compat.compiler.kernels.tiles import vectors_of
 from nnvm_compat.compiler.targets import OWN_KERNELS, without_own_kernels
 
 _PRIORITY = 30  # above all of Relay's own; a tuning record outranks any priority
 _WIDEST_VECTOR = 64
+_USES_TO_REPAY_PACKING = 5  # results that read each packed value
 
 Compute = Callable[[], Any]
 
@@ -102,14 +104,20 @@ def _convolution(axis: type[Forward]) -> Callable[..., Compute | None]:
         sizes, groups, image = _extents(order, weight), int(attrs.groups), _extents(layout, data)
         y, x = _axes(axis, attrs, layout, (data, out_type), (sizes["H"], sizes["W"]))
         rows, depth = _extents(layout, out_type)["C"] // groups, image["C"] // groups
+        is_depthwise = axis is Forward and rows == depth == 1
+        uses = rows * y.output_phases * x.output_phases
+        if groups == y.step == x.step == 1 and uses < _USES_TO_REPAY_PACKING and not is_depthwise:
+            return Convolution(inputs, (layout, order), (y, x), rows, groups, cpu).compute
         steps = [math.prod(sizes[inner] for inner in order.partition(a)[2]) for a in "OIHW"]
         # A transposed kernel's groups run along its inputs.
         to_group = depth * steps[1] if axis is Transposed else rows * steps[0]
         kernel: fusing.Kernel
-        if axis is Forward and rows == depth == 1:
+        if is_depthwise:
             kernel = Depthwise(image["N"], groups, y, x, (to_group, *steps[2:]), cpu)
         else:
-            kernel = Convolution(image["N"], groups, rows, depth, y, x, (to_group, *steps), cpu)
+            kernel = PackedConvolution(
+                image["N"], groups, rows, depth, y, x, (to_group, *steps), cpu
+            )
 
         def compute() -> Any:
             result = fusing.stand_in(kernel, [_transposed(data, layout, "NCHW"), weight])
