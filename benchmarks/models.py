@@ -145,16 +145,18 @@ def print_rows(model, setting, rows):
 def draw(results, path):
     import matplotlib.pyplot as plt
 
-    figure, panels = plt.subplots(1, 2, figsize=(9, 3), sharey=True, layout="constrained")
+    figure, panels = plt.subplots(1, 2, figsize=(9, 3.6), sharey=True, layout="constrained")
+    sides = list(next(iter(results.values())))
+    pitch = 0.85 / len(sides)
     for panel, key in zip(panels, ("run", "build"), strict=True):
         heading, factor = COLUMNS[key]
-        for offset, side in enumerate(next(iter(results.values()))):
+        for offset, side in enumerate(sides):
             values = [rows[side].get(key, np.nan) * factor for rows in results.values()]
-            bars = panel.barh(np.arange(len(results)) + offset * 0.22, values, 0.2, label=side)
+            bars = panel.barh(np.arange(len(results)) + offset * pitch, values, pitch, label=side)
             panel.bar_label(bars, fmt="%.3g", padding=2, fontsize=8)
         panel.set(xlabel=f'{heading} (plain "llvm"; less is better)', xmargin=0.1)
         panel.spines[["top", "right"]].set_visible(False)
-    panels[0].set_yticks(np.arange(len(results)) + 0.22, results)
+    panels[0].set_yticks(np.arange(len(results)) + pitch * (len(sides) - 1) / 2, results)
     panels[0].invert_yaxis()
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.savefig(path, dpi=90)
