@@ -1,3 +1,4 @@
+import gc
 import json
 
 import numpy as np
@@ -233,3 +234,16 @@ def test_a_graph_attribute_must_have_its_type():
     assert json.loads(graph.json())["attrs"] == {"sizes": ["list_int", [1]]}
     with pytest.raises(nnvm.NNVMError, match="not a list_int"):
         graph._set_json_attr("sizes", ["1"], "list_int")
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_passes_leave_the_cycle_collector_as_they_found_it(enabled):
+    graph = nnvm.graph.create(sym.Variable("x", shape=(2,)) + sym.Variable("y", shape=(3,)))
+    (gc.enable if enabled else gc.disable)()
+    try:
+        nnvm.graph.load_json(graph.apply("CorrectLayout").json())
+        with pytest.raises(nnvm.NNVMError):
+            graph.apply("InferShape")
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nnvm_compat.errors import NNVMError
+from nnvm_compat.ir import collector
 from nnvm_compat.ir.node import Entry, Node, walk
 
 KERNEL = "tvm_op"  # the only operator in a built graph
@@ -39,7 +40,7 @@ class Numbering:
         return self.row_ptr[self.node_ids[entry.node]] + entry.output
 
     def input_ids(self, node: Node) -> list[int]:
-        return [self.entry_id(entry) for entry in node.inputs]
+        return [*map(self.entry_id, node.inputs)]
 
     def output_ids(self, node: Node) -> range:
         nid = self.node_ids[node]
@@ -60,6 +61,7 @@ class Graph:
         self.order = order
 
     @functools.cached_property
+    @collector.paused()
     def index(self) -> Numbering:
         return Numbering(walk(self.outputs) if self.order is None else self.order)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nnvm_compat import files, limits
 from nnvm_compat.errors import NNVMError, Origin
-from nnvm_compat.ir import graph_attrs
+from nnvm_compat.ir import collector, graph_attrs
 from nnvm_compat.ir.graph import KERNEL, Attribute, Graph, Numbering
 from nnvm_compat.ir.graph_attrs import is_int
 from nnvm_compat.ir.node import VARIABLE, Entry, Node, node_error, predecessors
@@ -53,8 +53,9 @@ def _check_outline(document: Any) -> None:
 def node_attributes(record: dict[str, Any]) -> dict[str, str]:
     attrs: dict[str, str] = {}
     for key in _ATTRIBUTE_KEYS:
-        attrs.update(_optional(record, key, dict))
-    if not all(isinstance(value, str) for value in attrs.values()):
+        if key in record:
+            attrs.update(_optional(record, key, dict))
+    if attrs and not all(isinstance(value, str) for value in attrs.values()):
         raise NNVMError("expected every attribute to be a string")
     return attrs
 
@@ -72,6 +73,7 @@ class Reader:
         self._make_op = make_op
         self._origin = origin
 
+    @collector.paused()
     def read(self, text: str | bytes | bytearray) -> Graph:
         return self.read_document(parse_document(text))
 

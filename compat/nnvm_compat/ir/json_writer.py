@@ -1,13 +1,16 @@
 """Graph JSON, byte for byte as NNVM wrote it."""
 
+import itertools
 from typing import Any
 
+from nnvm_compat.ir import collector
 from nnvm_compat.ir.graph import OPAQUE, Graph, Numbering
 from nnvm_compat.ir.node import Entry
 
 # The runtime's JSON reader knows these escapes only; everything else is written as it is.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"})
 _LONGEST_INLINE_LIST = 10
+_TAKE_A_LINE = itertools.repeat((str, list, dict))
 
 
 def to_document(graph: Graph) -> dict[str, Any]:
@@ -36,6 +39,7 @@ def to_document(graph: Graph) -> dict[str, Any]:
     return document
 
 
+@collector.paused()
 def to_json(graph: Graph) -> str:
     return _format(to_document(graph), 0, True)
 
@@ -44,22 +48,24 @@ def _reference(index: Numbering, entry: Entry) -> tuple[int, int, int]:
     return index.node_ids[entry.node], entry.output, entry.version
 
 
+def _quoted(text: str) -> str:
+    return f'"{text if text.isidentifier() else text.translate(_ESCAPES)}"'
+
+
 def _format(value: Any, depth: int, parent_breaks: bool) -> str:
     if isinstance(value, str):
-        return f'"{value.translate(_ESCAPES)}"'
+        return _quoted(value)
     if isinstance(value, int):
         return str(value)
     if isinstance(value, dict):
         brackets, breaks = "{}", len(value) > 1
         items = [
-            f'"{key.translate(_ESCAPES)}": {_format(item, depth + 1, breaks)}'
-            for key, item in value.items()
+            f"{_quoted(key)}: {_format(item, depth + 1, breaks)}" for key, item in value.items()
         ]
     else:
         brackets = "[]"
         breaks = isinstance(value, list) and (
-            len(value) > _LONGEST_INLINE_LIST
-            or any(isinstance(v, str | list | dict) for v in value)
+            len(value) > _LONGEST_INLINE_LIST or any(map(isinstance, value, _TAKE_A_LINE))
         )
         items = [str(v) if type(v) is int else _format(v, depth + 1, breaks) for v in value]
     if not breaks:

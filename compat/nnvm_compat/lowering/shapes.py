@@ -45,11 +45,14 @@ def _ask_relay(op: Op, tensors: list[Tensor]) -> list[Shape]:
         raise NNVMError(
             f"expected its lowering to give {op.num_outputs()} outputs, got {len(types)}"
         )
-    for tensor_type in types:
+    shapes = list(map(shape_of, types))
+    for shape, tensor_type in zip(shapes, types, strict=True):
+        if all(0 < extent <= MAX_EXTENT for extent in shape):
+            continue
         # Relay lets a window that does not fit, or an overflow, give any extent at all.
         if not all(0 < getattr(extent, "value", 1) <= MAX_EXTENT for extent in tensor_type.shape):
             raise NNVMError(
-                f"expected output extents from 1 to {MAX_EXTENT}, got {shape_of(tensor_type)} "
+                f"expected output extents from 1 to {MAX_EXTENT}, got {shape} "
                 f"from inputs {', '.join(str(tensor.shape) for tensor in tensors)}"
             )
-    return [shape_of(tensor_type) for tensor_type in types]
+    return shapes

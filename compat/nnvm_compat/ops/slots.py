@@ -1,7 +1,7 @@
 """What an operator's inference rules see: the shapes or types of its inputs or outputs so far."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, Generic, TypeVar
 
 from nnvm_compat.errors import NNVMError
@@ -29,19 +29,19 @@ class Slots(Generic[T]):
         return len(self._ids)
 
     def __iter__(self) -> Iterator[T]:
-        return (self._table[eid] for eid in self._ids)
+        return map(self._table.__getitem__, self._ids)
 
     def __getitem__(self, position: int) -> T:
         return self._table[self._ids[position]]
 
     def __setitem__(self, position: int, value: T) -> None:
-        if not value:
+        known = self._table[self._ids[position]]
+        if not value or value == known:
             return
-        merged = self._merge(self[position], value)
+        merged = self._merge(known, value)
         if merged is None:
             raise NNVMError(
-                f"expected {self._names[position]} to have {self.quantity} {value}, "
-                f"got {self[position]}"
+                f"expected {self._names[position]} to have {self.quantity} {value}, got {known}"
             )
         self._table[self._ids[position]] = merged
 
@@ -66,9 +66,10 @@ class Types(Slots[str | None]):
 
 def equalise(*groups: Slots[T]) -> None:
     """Give every slot in the groups all that any of them knows."""
-    slots = [(group, position) for group in groups for position in range(len(group))]
-    if not slots:
+    values = [*chain(*groups)]
+    if values[1:] == values[:-1]:
         return
+    slots = [(group, position) for group in groups for position in range(len(group))]
     # Forwards gathers everything in the last slot; backwards hands it to the rest.
     for sweep in (slots, slots[::-1]):
         for (source, i), (target, j) in pairwise(sweep):

@@ -1,7 +1,7 @@
 """CorrectLayout: follow layouts through the graph, and transform where they do not fit."""
 
 from nnvm_compat.errors import NNVMError
-from nnvm_compat.ir import layout
+from nnvm_compat.ir import collector, layout
 from nnvm_compat.ir.graph import Attribute, Graph
 from nnvm_compat.ir.layout import UNDEFINED
 from nnvm_compat.ir.node import Entry, Node, Rewriter
@@ -9,6 +9,7 @@ from nnvm_compat.ops.builder import Builder
 from nnvm_compat.ops.layout_rules import Layouts
 
 
+@collector.paused()
 def correct_layout(graph: Graph, lenient: bool = False) -> Graph:
     """When `lenient`, a node whose layouts make no sense takes its inputs as they come."""
     index, rewriter = graph.index, Rewriter()

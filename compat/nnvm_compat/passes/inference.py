@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from nnvm_compat.errors import NNVMError
-from nnvm_compat.ir import attr_text, dtypes, shapes
+from nnvm_compat.ir import attr_text, collector, dtypes, shapes
 from nnvm_compat.ir.graph import Graph
 from nnvm_compat.ir.node import Entry, Node, predecessors, walk
 from nnvm_compat.ir.shapes import Shape, is_complete
@@ -17,6 +17,7 @@ T = TypeVar("T")
 FIXED_SHAPE = "__fixed_shape__"  # on an input: the extents that an importer relied on
 
 
+@collector.paused()
 def infer_shape(graph: Graph) -> Graph:
     table = _starting_table(graph, "shape", Shapes, (), tuple)
     for node in graph.index.variables:
@@ -56,6 +57,7 @@ def shape_step(op: Op, ins: Shapes, outs: Shapes) -> None:
         op.fill_shapes(ins, outs)  # some checks need the outputs
 
 
+@collector.paused()
 def infer_type(graph: Graph) -> Graph:
     table = _starting_table(graph, "dtype", Types, None, dtypes.from_code)
     if (

@@ -5,7 +5,7 @@ import collections
 import itertools
 import math
 
-from nnvm_compat.ir import dtypes
+from nnvm_compat.ir import collector, dtypes
 from nnvm_compat.ir.graph import Graph
 
 UNPLANNED = -1  # inputs, and entries of unknown shape
@@ -35,6 +35,7 @@ class _Pool:
         return None
 
 
+@collector.paused()
 def plan_memory(graph: Graph) -> Graph:
     index = graph.index
     sizes = [math.prod(shape) if shape else None for shape in graph.entry_values("shape")]
