@@ -1,6 +1,7 @@
 """The time of `import nnvm` and of the graph passes. It also runs on NNVM 0.6, Python 3.7."""
 
 import argparse
+import json
 import subprocess
 import sys
 import time
@@ -37,28 +38,40 @@ def chain(length):
     passes(net, (1, 3, 8, 8))
 
 
+def figures():
+    def starting(source):
+        return best(lambda: subprocess.check_call([sys.executable, "-c", source]))
+
+    seconds = {"`import nnvm`": starting("import nnvm") - starting("pass")}
+    seconds["Composing resnet-50"], net = best(resnet), resnet()
+    chain(1)  # loads TVM
+    for what, repeats in (("The passes on it, the first time", 1), ("The passes again", 5)):
+        seconds[what] = best(lambda: passes(net, (1, 3, 224, 224)), repeats)
+    for length, repeats in ((1_000, 3), (10_000, 2), (100_000, 1)):
+        what = f"Composing a chain of {length:,} nodes, and the passes"
+        seconds[what] = best(lambda: chain(length), repeats)  # noqa: B023
+    return seconds
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reference-python", help="an interpreter that has the original NNVM")
-    reference = parser.parse_args().reference_python
-
-    def starting(source):
-        return best(lambda: subprocess.check_call([sys.executable, "-c", source]), 5)
-
-    print(f"import nnvm: {starting('import nnvm') - starting('pass'):.3f} s")
-    net = resnet()
-    print(f"Composing resnet-50: {best(resnet) * 1e3:.1f} ms")
-    chain(1)  # loads TVM
-    first, later = (best(lambda: passes(net, (1, 3, 224, 224)), n) for n in (1, 5))
-    print(f"Passes on resnet-50: {later * 1e3:.0f} ms; the first time {first * 1e3:.0f} ms")
-    for length in (1_000, 10_000, 100_000):
-        seconds = best(lambda: chain(length), 1 if length > 10_000 else 3)  # noqa: B023
-        print(
-            f"Both on a chain of {length}: {seconds:.2f} s, {seconds / length * 1e6:.0f} us a node"
-        )
-    if reference:
-        print("The original:", flush=True)
-        subprocess.check_call([reference, __file__])
+    parser.add_argument("--rounds", type=int, default=5, help="the sides take so many turns")
+    parser.add_argument("--json", action="store_true", help="print one turn of this side")
+    options = parser.parse_args()
+    if options.json:
+        return print(json.dumps(figures()))
+    sides = {"nnvm-compat": sys.executable, "NNVM 0.6": options.reference_python}
+    turns = {side: [] for side, python in sides.items() if python}
+    for side in [*turns] * options.rounds:
+        printed = subprocess.check_output([sides[side], __file__, "--json"])
+        turns[side].append(json.loads(printed))
+    print("| What |", " | ".join(f"{side}, ms" for side in turns), "|")
+    print("|---" * (len(turns) + 1) + "|")
+    for what in turns["nnvm-compat"][0]:
+        ours, *others = (min(turn[what] for turn in taken) * 1e3 for taken in turns.values())
+        cells = [f"{ours:,.0f}", *(f"{other:,.0f} ({other / ours:.2f}x)" for other in others)]
+        print("|", " | ".join([what, *cells]), "|")
 
 
 if __name__ == "__main__":
