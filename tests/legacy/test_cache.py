@@ -125,6 +125,63 @@ def test_a_users_pass_is_run_by_every_build(compilations):
     assert len(compilations) == 2
 
 
+NEGATING = """
+    def strategy(*_):
+        choices = relay.op.OpStrategy()
+        choices.add_implementation(
+            lambda attrs, inputs, out_type: [topi.negative(inputs[0])],
+            lambda attrs, outs, target: tvm.te.create_schedule(outs[0].op),
+        )
+        return choices
+
+    generic = tvm.target.override_native_generic_func("negating")(strategy)
+"""
+OVERRIDES = {
+    "strategy": "relay.op.op.register_strategy('exp', generic, level=11)",
+    "target": "relay.op.get('exp').get_attr('FTVMStrategy').register(strategy, 'cpu', True)",
+    "old compute": "relay.op.register_compute('exp', lambda a, x, o, t: [-x[0]], level=11)",
+    "old intrinsic": "tvm.register_intrin_rule('llvm', 'exp', lambda e: -e.args[0], True)",
+}
+
+
+@pytest.mark.parametrize("override", OVERRIDES)
+def test_an_override_in_tvm_is_obeyed_and_never_stored(override):
+    source = f"""
+    import numpy, nnvm, topi, tvm
+    from tvm import relay
+    from tvm.contrib import graph_runtime
+    {NEGATING}
+    def first(size):
+        net = nnvm.sym.exp(nnvm.sym.Variable("x"), name="y")
+        graph, lib, _ = nnvm.compiler.build(net, "llvm", dict(x=(size,)))
+        module = graph_runtime.create(graph, lib, tvm.cpu())
+        module.run(x=numpy.ones(size, "float32"))
+        return round(float(module.get_output(0).asnumpy()[0]), 2)
+
+    before = first(1)
+    {OVERRIDES[override]}
+    print(before, first(1), first(2))
+    """
+    assert python(source).stdout == "2.72 -1.0 -1.0\n"
+    assert len(cache.entries()) == 1
+
+
+def test_new_relay_operators_and_imports_leave_the_cache_on():
+    source = f"""
+    import nnvm.testing, topi, tvm, vta
+    import tvm.relay.op.contrib, tvm.relay.quantize, tvm.relay.testing, tvm.topi.testing
+    from tvm import relay
+    from nnvm_compat.compiler import cache
+    {NEGATING}
+    relay.op.register("mine")
+    relay.op.op.register_strategy("mine", generic)
+    relay.op.register("exp", "target.mine", lambda call: True)
+    nnvm.compiler.build(nnvm.sym.dense(nnvm.sym.Variable("x"), units=2), "llvm", dict(x=(1, 2)))
+    print(cache.applies())
+    """
+    assert python(source).stdout == "True\n"
+
+
 @pytest.mark.parametrize("place", [0, 0.2, 0.6, None])
 def test_a_damaged_entry_is_rebuilt(place, compilations):
     add()

@@ -62,7 +62,7 @@ def _cache_key(
     """None where something that no key can describe, such as a user's function, has a say."""
     operators = (node.op for node in graph.index.nodes if not node.is_variable)
     described = all(map(extensions.is_stock, operators)) and not KERNELS.has_replacements
-    if not cache.is_enabled() or not described or arguments.inits:
+    if not cache.applies() or not described or arguments.inits:
         return None
     if (settings := session.description()) is None:
         return None

@@ -29,6 +29,11 @@ def is_enabled() -> bool:
     return os.environ.get(SWITCH_VARIABLE, "").lower() not in ("0", "off", "false")
 
 
+def applies() -> bool:
+    """It is on, and TVM's operators are as TVM defines them."""
+    return is_enabled() and not require("nnvm_compat.restore.overrides").exist()
+
+
 def folder() -> Path:
     import platformdirs
 

@@ -209,6 +209,15 @@ _REGISTRATION = (
         for name in ("RegisterOpAttr", "OpSetAttr")
     ),
     *(
+        adapted(f"tvm.{package}._ffi_api", name, "", f"overrides.of_{kind}")
+        for package, kind, names in (
+            ("ir", "attributes", "RegisterOpAttr OpSetAttr OpResetAttr"),
+            ("ir", "intrinsics", "RegisterOpLowerIntrinsic"),
+            ("target", "generics", "GenericFuncSetDefault GenericFuncRegisterFunc"),
+        )
+        for name in names.split()
+    ),
+    *(
         change
         for module in _REGISTRY
         for change in (
