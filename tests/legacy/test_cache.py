@@ -1,6 +1,8 @@
 """The build cache."""
 
+import itertools
 import os
+import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -54,6 +56,28 @@ def test_a_second_build_compiles_nothing_and_takes_new_weights(level, compilatio
         module = graph_runtime.create(graph, library, tvm.cpu())
         module.set_input(**data, **folded)
         close(outputs(module)[0], run(net, data | params, level=0))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 exports are cached")
+def test_a_second_export_compiles_nothing_unless_its_entry_is_unsound(compilations, tmp_path):
+    net = sym.dense(sym.Variable("x"), units=3, use_bias=False, name="fc")
+    inputs, names = random_inputs(net, x=(1, 20)), itertools.count()
+
+    def export():
+        compilations.clear()
+        graph, lib, _ = nnvm.compiler.build(net, "llvm", {"x": (1, 20)})
+        lib.export_library(path := str(tmp_path / f"{next(names)}.so"))
+        module = graph_runtime.create(graph, tvm.module.load(path), tvm.cpu())
+        module.set_input(**inputs)
+        close(outputs(module)[0], inputs["x"] @ inputs["fc_weight"].T)
+        return len(compilations)
+
+    assert [export(), export()] == [3, 0]
+    (entry,) = (path for path in cache.entries() if "plan.json" not in cache.read(path.stem))
+    entry.write_bytes(entry.read_bytes()[:-30])
+    assert [export(), export()] == [2, 0]
+    cache.write(entry.stem, {str(tmp_path / "outside.o"): b""})
+    assert export() == 2 and not (tmp_path / "outside.o").exists()
 
 
 def test_a_library_in_parts_is_stored_whole(compilations, monkeypatch):

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from nnvm_compat.compiler import codegen, fusion, weights
+from nnvm_compat.compiler import cache, codegen, fusion, weights
 from nnvm_compat.compiler.codegen import Session
 from nnvm_compat.compiler.deploy import deploy_graph
 from nnvm_compat.compiler.targets import Targets, in_parts, may_be_in_parts, parse
@@ -64,7 +64,9 @@ def regenerator(graph: Callable[[], Graph], targets: Targets, options: Options) 
     return generate
 
 
-def exportable(built: Built, targets: Targets, regenerate: Regenerate) -> Any:
+def exportable(
+    built: Built, targets: Targets, regenerate: Regenerate, cache_key: str | None = None
+) -> Any:
     """The library, made to hide its parts, and to save portable code if it is for this very CPU."""
     has_parts = may_be_in_parts(targets.running) and built.library.imported_modules
     if targets.native is None and not has_parts:
@@ -86,7 +88,9 @@ def exportable(built: Built, targets: Targets, regenerate: Regenerate) -> Any:
     if targets.native is None:
         return require("nnvm_compat.compiler.parts").Library(built.library, kernels, whole)
     library = require("nnvm_compat.compiler.library")
-    return library.HostLibrary(built.library, targets.named, kernels, generate, whole)
+    # The graph is in the key because stored code escapes the comparison above.
+    export_key = cache_key and cache.key_for([cache_key, to_json(built.graph)])
+    return library.HostLibrary(built.library, targets.named, kernels, generate, whole, export_key)
 
 
 class _Fused:

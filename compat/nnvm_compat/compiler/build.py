@@ -49,7 +49,9 @@ def build(
         if key and plan.can_be_stored:
             cache.write(key, plan.to_entry())
     deploy, _, made = plan.built
-    library = backend.exportable(plan.built, resolved, regenerate)
+    library = backend.exportable(
+        plan.built, resolved, regenerate, key if plan.can_be_stored else None
+    )
     available = values | made
     needed = {n.name: available[n.name] for n in deploy.index.variables if n.name in available}
     first = initial_values(arguments.inits, arguments.shapes, arguments.dtypes, arguments.params)

@@ -1,4 +1,4 @@
-"""The build cache: one zip file of JSON and LLVM bitcode for each build. Any fault is a miss."""
+"""The build cache: one zip file for each build, and one for its export. Any fault is a miss."""
 
 import contextlib
 import functools

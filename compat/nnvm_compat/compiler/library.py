@@ -1,18 +1,20 @@
 """The library of a plain "llvm" build. Importing this module loads TVM."""
 
 import functools
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from nnvm_compat.compiler import dispatch, parts, progress
+from nnvm_compat.compiler import cache, dispatch, parts, progress
 from nnvm_compat.compiler.targets import in_parts
 from nnvm_compat.restore.target_text import SYSTEM_LIB_KEY
 from nnvm_compat.toolchain import tvm
 
 _HEAVY = ("conv2d", "dense")  # only with these is a second set of kernels worth its build time
 _OPAQUE_POINTERS = 15  # the first LLVM that reads the dispatcher
+_OBJECT_NAME = re.compile(r"\w+\.o")
 
 
 class HostLibrary(parts.Library):
@@ -25,10 +27,11 @@ class HostLibrary(parts.Library):
         kernels: Sequence[str],
         generate: Callable[[Any, str], Any],
         whole: Callable[[], Any] | None = None,
+        export_key: str | None = None,
     ) -> None:
         """`generate(target, module name)` makes the same kernels again."""
         super().__init__(native, kernels, whole or (lambda: native))
-        self._target = target
+        self._target, self._export_key = target, export_key
 
         @functools.cache
         def portable(module_name: str) -> Any:
@@ -63,15 +66,28 @@ class HostLibrary(parts.Library):
                 self, file_name, fcompile=fcompile, addons=addons, **kwargs
             )
         with tempfile.TemporaryDirectory() as folder:
-            objects = {
-                Path(folder, f"{name}{f'_{number}' if number else ''}.o"): part
-                for name in (dispatch.BASELINE, dispatch.WIDE)
-                for number, part in enumerate(parts.of(self._portable(name)))
-            }
-            parts.each(lambda path: objects[path].save(str(path)), objects)
+            objects = self._write_objects(folder)
             source = Path(folder, "dispatcher.ll")
             empty = tvm.get_global_func("codegen.LLVMModuleCreate")("llvm", "dispatcher")
             source.write_text(dispatch.dispatcher(empty.get_source(), self._kernels))
             addons = [*map(str, objects), *(addons or ())]
             dispatcher = tvm.runtime.load_module(str(source))
             return dispatcher.export_library(file_name, fcompile=fcompile, addons=addons, **kwargs)
+
+    def _write_objects(self, folder: str) -> list[Path]:
+        """Machine code for both sets of kernels, from the cache if it is there."""
+        key = self._export_key if cache.applies() else None
+        stored = cache.read(key) if key else None
+        if stored and all(map(_OBJECT_NAME.fullmatch, stored)):
+            for name, code in stored.items():
+                Path(folder, name).write_bytes(code)
+            return [Path(folder, name) for name in stored]
+        objects = {
+            Path(folder, f"{name}{f'_{number}' if number else ''}.o"): part
+            for name in (dispatch.BASELINE, dispatch.WIDE)
+            for number, part in enumerate(parts.of(self._portable(name)))
+        }
+        parts.each(lambda path: objects[path].save(str(path)), objects)
+        if key:
+            cache.write(key, {path.name: path.read_bytes() for path in objects})
+        return list(objects)
