@@ -40,25 +40,30 @@ class JobRange(NamedTuple):
 
     first: Index
     total: Index
+    previous: Index = -1  # the last job that this thread did, whose work is still in its scratch
 
     @contextlib.contextmanager
-    def each(self, backwards: bool = False) -> Iterator[Number]:
+    def each(self) -> Iterator[Number]:
         """A loop over the jobs' numbers."""
         with loop(self.total) as step:
-            yield self.first + (self.total - 1 - step if backwards else step)
+            yield self.first + step
 
     @contextlib.contextmanager
-    def by_rows(
-        self, period: Index, backwards: bool = False
-    ) -> Iterator[tuple[Number, "JobRange"]]:
+    def by_rows(self, period: Index) -> Iterator[tuple[Number, "JobRange"]]:
         """A loop over rows of `period` jobs, which gives each row and its part of this range."""
         end = self.first + self.total
         first_row = llvm_ir.index(self.first) // period
-        end_row = (end + period - 1) // period
-        with loop(end_row - first_row) as step:
-            row = end_row - 1 - step if backwards else first_row + step
-            first = maximum(self.first - row * period, 0)
-            yield row, JobRange(first, minimum(end - row * period, period) - first)
+        with loop((end + period - 1) // period - first_row) as step:
+            start = (first_row + step) * period
+            first = maximum(self.first - start, 0)
+            previous = select(step.equals(0), self.previous - start, -1)
+            part = JobRange(first, minimum(end - start, period) - first, previous)
+            yield first_row + step, part._replace(previous=select(previous < period, previous, -1))
+
+    @property
+    def is_fresh(self) -> Number:
+        """Whether the thread's last job, if it had one, was of another row."""
+        return llvm_ir.index(self.previous) < 0
 
 
 def longest_share(costs: Sequence[float]) -> float:
@@ -170,14 +175,18 @@ def _define(name: str, task: Callable[[PlanT, JobRange, Floats], None], kind: ty
         threads = Number(size.get("i32"), "i32").cast("zext", llvm_ir.INDEX)
         thread = Number("%thread", "i32").cast("zext", llvm_ir.INDEX)
         plan = routine.rebuilt(kind, next_value)
-        has_jobs = jobs * (thread + 1) // threads > jobs * thread // threads
         with (
-            when(has_jobs),
+            when(_share(jobs, thread, threads).total > 0),
             workspace(floats) as scratch,
             _claimed(jobs, least, thread, threads, claims) as own,
         ):
             task(plan, own, scratch)
         emit("ret i32 0")
+
+
+def _share(jobs: Number, thread: Number, threads: Number) -> JobRange:
+    first = jobs * thread // threads
+    return JobRange(first, jobs * (thread + 1) // threads - first)
 
 
 @contextlib.contextmanager
@@ -188,23 +197,25 @@ def _claimed(
 
     It then tries its neighbour's, from the end. On a busy host, cores seldom run equally fast.
     """
-    if not routine.cpu().are_avx:  # some other CPUs have no atomic instructions
-        first = jobs * thread // threads
-        yield JobRange(first, jobs * (thread + 1) // threads - first)
+    if not routine.cpu().have_atomics:
+        yield _share(jobs, thread, threads)
         return
     size = maximum(jobs // threads // _PIECES_IN_A_SHARE, least)
     is_shared = (threads > 1) & (threads <= _MOST_TAKERS)
     pieces = select(is_shared, minimum(jobs // threads // (2 * size), _LAST_PIECES), 0)
-    with loop(1 + 2 * pieces) as step:
+    previous = [llvm_ir.index(-1)]
+    with loop(1 + 2 * pieces, previous) as step:
         is_own = step <= pieces
         owner = select(is_own, thread, select(thread + 1 < threads, thread + 1, 0))
         from_end = select(is_own, pieces - step, step - pieces - 1)
-        end = jobs * (owner + 1) // threads - from_end * size
-        first = select(step.equals(0), jobs * owner // threads, end - size)
+        share = _share(jobs, owner, threads)
+        end = share.first + share.total - from_end * size
+        first = select(step.equals(0), llvm_ir.index(share.first), end - size)
         is_free = [step.equals(0)]
         with when(step > 0, is_free):
             bit = llvm_ir.index(1).binary("shl", "", from_end)
             claim = f"atomicrmw or {claims + owner * _LINE}, {bit} monotonic"
             is_free[0] = (Number(llvm_ir.result_of(claim)) & bit).equals(0)
-        with when(is_free[0]):
-            yield JobRange(first, end - first)
+        with when(is_free[0], previous):
+            yield JobRange(first, end - first, previous[0])
+            previous[0] = end - 1

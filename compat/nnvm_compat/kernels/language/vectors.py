@@ -26,6 +26,11 @@ class Vectors(NamedTuple):
         """Whether these are AVX's or wider. Those have masks, and their CPUs have been measured."""
         return self.lanes >= 8
 
+    @property
+    def have_atomics(self) -> bool:
+        """Whether the CPU surely has atomic instructions. Narrow vectors stand for any other CPU."""
+        return self.are_avx
+
 
 def vectors_of(target: Any) -> Vectors:
     def has(feature: str) -> bool:

@@ -264,7 +264,7 @@ class MatrixProduct:
 def _convolve(plan: _Plan, jobs: JobRange, panel: Floats) -> None:
     """Compute a thread's jobs, each of which is a block of outputs for a band of pixels."""
     packs = index(plan.packs) > 0
-    with when(packs):
+    with when(packs & jobs.is_fresh):
         copies.fill.variant(value=0.0)(panel, plan.block_depth * plan.panel_step)
     channels = plan.groups * plan.outputs
     pixels = plan.y.length * plan.x.length
@@ -289,7 +289,7 @@ def _convolve(plan: _Plan, jobs: JobRange, panel: Floats) -> None:
                 is_last = (first + depth).equals(plan.reduction_length)
                 weights = _weights(plan, block, first)
                 is_stale = (
-                    (run * blocks <= jobs.first)
+                    ((run * blocks <= jobs.first) & jobs.is_fresh)
                     | (index(blocks) > 1)
                     | (depth < plan.reduction_length)
                 )

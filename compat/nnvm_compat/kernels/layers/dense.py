@@ -158,7 +158,8 @@ def _apply(plan: _Plan, jobs: JobRange, panel: Floats) -> None:
         is_last = (block + 1).equals(plan.blocks.total)
         depth = select(is_last, plan.depth - k, plan.blocks.length)
         data = View(plan.data + (row * plan.depth + k), 0, plan.depth)
-        plan.pack(data, rows, depth, View(panel, plan.strip_step, 0))
+        with when(own.is_fresh | (index(plan.blocks.total) > 1)):
+            plan.pack(data, rows, depth, View(panel, plan.strip_step, 0))
         with own.by_rows(_UNITS_AT_ONCE // index(plan.height)) as (piece, tiles):
             first = piece * _UNITS_AT_ONCE + tiles.first * plan.height
             sums = panel + plan.sums + select(index(plan.blocks.total) > 1, first, 0)

@@ -198,14 +198,8 @@ class PlanarConvolution(ConvolutionLayer):
         )
         bands = ceil_div(y.positions, panel.rows) * ceil_div(x.positions, panel.columns)
         jobs = self.batch * bands * self.groups * row_tiles
-        threads.parallel_for(
-            _convolve,
-            plan,
-            jobs,
-            self.products / cpu().lanes / 2,
-            scratch,
-            1 if in_place else row_tiles,
-        )
+        grain = 1 if in_place or block == self.inputs else row_tiles
+        threads.parallel_for(_convolve, plan, jobs, self.products / cpu().lanes / 2, scratch, grain)
 
     def _axes(self) -> tuple[WindowAxis, WindowAxis]:
         """The height and width to compute over. Under a 1x1 window, an image is one long row."""
@@ -315,7 +309,8 @@ def _convolve(plan: _Plan, jobs: JobRange, panel: Floats) -> None:
     with jobs.by_rows(plan.row_tiles) as (run, tiles):
         band = _band(plan, run)
         is_first = run * plan.row_tiles <= jobs.first
-        with when(is_first | (band.group.equals(0) & (index(plan.is_padded) > 0))):
+        is_moved = (is_first | band.group.equals(0)) & tiles.is_fresh
+        with when((is_first & jobs.is_fresh) | (is_moved & (index(plan.is_padded) > 0))):
             copies.fill.variant(value=0.0)(panel, plan.sums)
         with loop((plan.inputs + plan.block - 1) // plan.block) as number:
             first = number * plan.block
@@ -323,14 +318,16 @@ def _convolve(plan: _Plan, jobs: JobRange, panel: Floats) -> None:
             is_last = (first + channels).equals(plan.inputs)
             image = _image(plan, band, first)
             in_place = index(plan.in_place) > 0
-            with when(in_place.equals(0)):
+            is_stale = tiles.is_fresh | (channels < plan.inputs)
+            with when(is_stale & in_place.equals(0)):
                 plan.packing.pack(image, band.row, band.column, channels, panel)
             right = RightMatrix(
                 (image + band.column).where(in_place, panel),
                 select(in_place, index(plan.packing.across.extent), plan.packing.channel_step),
                 plan.panel_offsets,
             )
-            _gather_leftover(plan, channels, right.start, panel)
+            with when(is_stale):
+                _gather_leftover(plan, channels, right.start, panel)
             following = _band(plan, select(is_last, run + 1, run))
             then = select(is_last, index(0), first + channels)
             source = plan.packing.source(

@@ -358,7 +358,7 @@ def _convolve(plan: _Plan, jobs: JobRange, scratch: Floats) -> None:
     with jobs.by_rows(plan.output_blocks) as (tile_block, output_blocks):
         first = tile_block * plan.tiles.block
         tiles = JobRange(first, minimum(plan.tiles.block, plan.tiles.total - first))
-        with when(shares_weights):
+        with when(shares_weights & output_blocks.is_fresh):
             _transform_image(plan, tiles, own, scratch)
         image = own.where(shares_weights, plan.shared + first * plan.block_inputs)
         with output_blocks.each() as output_block:
