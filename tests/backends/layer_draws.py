@@ -100,6 +100,16 @@ def depthwise(draw):
     return draw.convolve(draw.layout(), channels, (7, draw.choice([9, 80])), **attrs)
 
 
+def expansion(draw):
+    """A 1x1 layer that only a depthwise one reads, over one band of rows or several."""
+    channels = draw.randint(2, 70)
+    inputs, most = draw.choice([(draw.randint(2, 20), 80), (draw.randint(16, 200), 14)])
+    x = sym.conv2d(draw.image("NCHW", inputs, 7, most), channels=channels, kernel_size=(1, 1))
+    x = draw.choice([x, sym.prelu(sym.batch_norm(x)), x * sym.sigmoid(x)])
+    window = draw.window() | {"strides": (draw.randint(1, 3), draw.randint(1, 2))}
+    return draw.follow(sym.conv2d(x, channels=channels, groups=channels, **window))
+
+
 def transposed(draw):
     groups = draw.choice([1, 1, 2])
     layout = draw.layout()
@@ -199,6 +209,7 @@ KINDS = (
     bilinear,
     dilated,
     one_window,
+    expansion,
 )
 
 

@@ -41,6 +41,7 @@ def test_the_tiles_of_any_cpu(seed, monkeypatch):
         "ChannelsLastConvolution",
         "DenseProduct",
         "Depthwise",
+        "Expansion",
         "MatrixProduct",
         "Pairs",
         "PlanarConvolution",

@@ -14,7 +14,13 @@ from nnvm_compat.compiler import cache, codegen, fusion, weight_packing
 from nnvm_compat.compiler.arguments import GivenParams, Params
 from nnvm_compat.compiler.codegen import Session
 from nnvm_compat.compiler.deploy_graph import deploy_graph
-from nnvm_compat.compiler.targets import Targets, is_system_library, may_be_in_parts, parse
+from nnvm_compat.compiler.targets import (
+    Targets,
+    is_system_library,
+    may_be_in_parts,
+    parse,
+    takes_own_kernels,
+)
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.formats.json_writer import to_json
 from nnvm_compat.ir import dtypes
@@ -117,7 +123,7 @@ class Program:
             self.weights.update(zip(split.names, results, strict=True))
             function = relay_walk.run_passes(split.main)
         self.function = function
-        self._fused = functools.cache(lambda: _fused(function, options))
+        self._fused = functools.cache(lambda: _fused(function, targets, options))
         self._system_name = functools.cache(lambda: _unique_name(function, targets, options))
         self._assigned = assigned
         self._reserved_names = reserved_names
@@ -134,17 +140,22 @@ class Program:
         return Built(graph, generated.module, constants, generated.kernels)
 
 
-def _fused(typed: Expr, options: Options) -> Expr:
+def _fused(typed: Expr, targets: Targets, options: Options) -> Expr:
+    is_ours = options.own_kernels and takes_own_kernels(targets.running) and _is_stock_tvm()
     with retyping.skipped(typed):
-        return fusion.fuse(typed, options.fuse)
+        return fusion.fuse(typed, options.fuse, pairs_layers=is_ours)
+
+
+def _is_stock_tvm() -> bool:
+    from nnvm_compat.workarounds import operator_overrides
+
+    return not operator_overrides.exist()
 
 
 def _unique_name(function: Expr, targets: Targets, options: Options) -> str:
     """A module name that only equal code shares. A program has one registry for all its kernels."""
-    from nnvm_compat.workarounds import operator_overrides
-
     calls = (op_name(expr) or "" for expr, _ in relay_walk.post_order(function.body))
-    if operator_overrides.exist() or any(name.startswith(extensions.PREFIX) for name in calls):
+    if not _is_stock_tvm() or any(name.startswith(extensions.PREFIX) for name in calls):
         return secrets.token_hex(_NAME_BYTES)  # a user's function has a say in it
     described = tvm.ir.structural_hash(function), str(targets.named), options.fuse
     return hashlib.shake_128(repr(described).encode()).hexdigest(_NAME_BYTES)

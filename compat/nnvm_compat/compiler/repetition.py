@@ -13,6 +13,7 @@ from nnvm_compat.ir import collector
 from nnvm_compat.ir.graph import VIEW, Graph
 from nnvm_compat.ir.node import Entry, Node, unique_name, walk
 from nnvm_compat.ops import Op
+from nnvm_compat.ops.convolution import Convolution
 from nnvm_compat.ops.special import Kernel
 from nnvm_compat.ops.traits import Trait, has_trait
 from nnvm_compat.ops.typed_graph import TypedGraph
@@ -157,8 +158,10 @@ def _pieces(graph: Graph) -> list[list[Node]]:
         if end is None or others or len(pieces[end]) == _MOST_IN_A_PIECE:
             end = node
         pieces.setdefault(end, []).append(node)
-        for entry in node.inputs:  # nothing is fused before a layer
-            readers[entry.node].add(None if has_trait(node, Trait.HAS_WEIGHTS) else end)
+        is_grouped = isinstance(node.op, Convolution) and node.op.groups > 1
+        for entry in node.inputs:  # of the layers, only a depthwise one is fused with what it reads
+            is_cut = has_trait(node, Trait.HAS_WEIGHTS) and not is_grouped
+            readers[entry.node].add(None if is_cut else end)
     return [nodes[::-1] for nodes in reversed(pieces.values())]
 
 

@@ -16,6 +16,7 @@ from nnvm_compat.formats.json_reader import node_attributes
 from nnvm_compat.formats.kinds import Kind
 from nnvm_compat.formats.source import Source
 from nnvm_compat.ir import attr_text
+from nnvm_compat.ir.graph import POINTWISE
 from nnvm_compat.ir.node import VARIABLE, Entry
 from nnvm_compat.ir.shapes import Shape
 from nnvm_compat.loading import printed_relay
@@ -139,6 +140,9 @@ def _multiply_adds(deploy: DeployGraph, kernel: KernelCall) -> int:
         for entry, shape in zip(kernel.inputs[1:], others, strict=True)
         if entry.node.is_variable or "matmul" in kernel.function
     ]
+    windows = [x[2:] for x in weights if len(x) == len(output) == 4 and x[1] == 1 < x[0]]
+    if f"_{POINTWISE}_" in kernel.function and windows:  # then a depthwise layer follows
+        return math.prod(data) * output[1] + math.prod(output) * math.prod(windows[-1])
     weight = max(weights, key=math.prod, default=())
     if len(weight) < 2:
         return 0

@@ -14,6 +14,8 @@ from nnvm_compat.ir.node import Entry, Node, walk
 KERNEL = "tvm_op"  # the only operator in a built graph
 VIEW = "__nop"  # the executor's own kernels
 COPY = "__copy"
+LONGEST_RELAY_NAME = 80  # of a kernel, from "fused_" on; Relay cuts a longer one
+POINTWISE = "1x1"  # our operator for a layer inside a depthwise one; short, for that limit
 # On an ONNX model's inputs, which NNVM called input_0, input_1, ... until May 2018.
 INPUT_NUMBER = "__input_number__"
 NUMBERED_INPUTS = "numbered_inputs"  # in a built graph: the node id for each number, or -1

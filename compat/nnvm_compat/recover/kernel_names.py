@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from nnvm_compat.errors import NNVMError
 from nnvm_compat.formats.deploy_graph import KernelCall, KernelsError
-from nnvm_compat.ir.graph import COPY, VIEW
+from nnvm_compat.ir.graph import COPY, LONGEST_RELAY_NAME, VIEW
 from nnvm_compat.recover import words
 from nnvm_compat.recover.steps import Compiler
 from nnvm_compat.recover.words import Word
 from nnvm_compat.wording import listed
 
 RELAY_PREFIX = "fused_"
-_LONGEST_RELAY_NAME = 80
 _MOST_WORDS = 512
 _PREFIX = re.compile(r"^fused?_|(?:^tvmgen_|(?<=_))\w*?fused_")
 _SERIAL = re.compile(r"(_[0-9]+)+$")
@@ -81,7 +80,7 @@ def _parse_after(prefix: re.Match[str]) -> KernelName:
     function = prefix.string
     is_relay = prefix[0] != "fuse_"
     text = function[prefix.end() :]
-    kept = _LONGEST_RELAY_NAME - len(RELAY_PREFIX)
+    kept = LONGEST_RELAY_NAME - len(RELAY_PREFIX)
     if is_relay and (digest := _HASH.fullmatch(text[kept:])):
         return _cut_name(text[:kept], digest[1])
     found, rest = split_words(_SERIAL.sub("", text) + "_", is_relay)

@@ -11,6 +11,7 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from nnvm_compat.ir.graph import POINTWISE
 from nnvm_compat.ir.shapes import Shape, with_extent
 from nnvm_compat.recover import forms, influence
 from nnvm_compat.recover.budget import Budget
@@ -157,7 +158,7 @@ class WiringSearch:
                 continue
             top = stack[len(kept) :]
             for operands, is_ordered, cost in self._operands(state, word, top, taken, reread):
-                if word.effect is ShapeEffect.LAYER and any(x.step != INPUT for x in operands[:2]):
+                if word.effect is ShapeEffect.LAYER and not self._may_feed(position, operands):
                     continue
                 wanted = self._wanted[position]
                 site = Site(
@@ -175,6 +176,12 @@ class WiringSearch:
                             state.cost + cost + step.cost + self._cost_of_views(state, step),
                         )
                         yield self._held_to_measurement(state, successor)
+
+    def _may_feed(self, position: int, operands: Sequence[KernelValue]) -> bool:
+        """Whether these can be a layer's operands. Only a paired one reads a step's result."""
+        is_paired = any(word.spelling.startswith(POINTWISE) for word in self._words[:position])
+        sources = (position - 1 if is_paired else INPUT), INPUT
+        return all(x.step == source for x, source in zip(operands, sources, strict=False))
 
     def _held_to_measurement(self, before: _State, state: _State) -> _State:
         """The state with its last step's sources, and dearer if a measurement is against it."""

@@ -4,6 +4,7 @@ import functools
 from functools import partial
 from typing import NamedTuple
 
+from nnvm_compat.ir.graph import POINTWISE
 from nnvm_compat.ops import OPERATORS, Trait, vocabulary
 from nnvm_compat.ops.binary import Broadcast, Elemwise
 from nnvm_compat.ops.image import NEAREST
@@ -100,6 +101,7 @@ _WEIGHTED: _Words = {
         "conv2d", layers.winograd_convolution, 2
     ),
     "nn.contrib_conv2d_gemm_without_weight_transform": _layer("conv2d", layers.gemm_convolution, 2),
+    POINTWISE: _layer("conv2d", layers.pointwise, 2),
     "nn.conv2d_transpose": _layer("conv2d_transpose", layers.transposed_convolution, 2),
     "nn.conv1d": _layer("conv1d", layers.convolution_1d, 2),
     "nn.dense nn.contrib_dense_pack": _layer("dense", layers.dense, 2),

@@ -176,7 +176,7 @@ def _define(name: str, task: Callable[[PlanT, JobRange, Floats], None], kind: ty
         thread = Number("%thread", "i32").cast("zext", llvm_ir.INDEX)
         plan = routine.rebuilt(kind, next_value)
         with (
-            when(_share(jobs, thread, threads).total > 0),
+            when(llvm_ir.index(_share(jobs, thread, threads).total) > 0),
             workspace(floats) as scratch,
             _claimed(jobs, least, thread, threads, claims) as own,
         ):

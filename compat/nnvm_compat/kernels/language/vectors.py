@@ -28,7 +28,7 @@ class Vectors(NamedTuple):
 
     @property
     def have_atomics(self) -> bool:
-        """Whether the CPU surely has atomic instructions. Narrow vectors stand for any other CPU."""
+        """Whether the CPU surely has atomic instructions. Narrow vectors stand for any CPU."""
         return self.are_avx
 
 

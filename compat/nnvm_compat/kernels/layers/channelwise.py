@@ -30,6 +30,7 @@ from nnvm_compat.kernels.layers.kernel import WeightSteps, WindowLayer
 from nnvm_compat.kernels.routines import copies, sliding, window_axes
 from nnvm_compat.kernels.routines.epilogue import Epilogue
 from nnvm_compat.kernels.routines.panels import Packing, Panel
+from nnvm_compat.kernels.routines.products import NO_TABLE
 from nnvm_compat.kernels.routines.sliding import Band, Geometry, Steps
 from nnvm_compat.kernels.routines.window_axes import Bands, WindowAxis
 
@@ -39,7 +40,6 @@ _CACHED_FLOATS = 3072  # of a band's copy; with its results, that fits the first
 _PREFETCHED_PLANE = 512  # floats; the CPU's own prefetcher keeps up with smaller ones
 _MOST_COLUMNS = 256
 _MOST_CHANNELS = 256  # in a pass along a row, where they are last
-_NO_TABLE = Table("null")
 
 
 class _Counts(NamedTuple):
@@ -101,15 +101,18 @@ def can_unroll(layer: WindowLayer) -> bool:
     return (layer.x if layer.channels_last else layer.y).size <= MOST_WINDOW_LINES
 
 
+def _block_lines(axis: WindowAxis) -> int:
+    return window_axes.even_length(axis.result, _BLOCK_LINES)
+
+
+def _of_band(y: WindowAxis, rows: int) -> WindowAxis:
+    """The axis of so many rows of results, in a copy that has its padding."""
+    return WindowAxis(y.span(rows), rows, y.size, y.stride, y.dilation)
+
+
 @dataclass(frozen=True)
 class _Channelwise(WindowLayer):
     kind: ClassVar[sliding.Kind]
-
-    @property
-    def _height(self) -> int:
-        return window_axes.even_length(
-            (self.x if self.channels_last else self.y).result, _BLOCK_LINES
-        )
 
     @property
     def _weight_steps(self) -> WeightSteps:
@@ -130,7 +133,7 @@ class _Channelwise(WindowLayer):
             threads.parallel_for(_from_copies, _CopyingPlan(plan, packing), jobs, cycles, scratch)
 
     def _counts(self, place: int, row_step: int) -> _Counts:
-        return _Counts(False, _NO_TABLE, _NO_TABLE, place, row_step)
+        return _Counts(False, NO_TABLE, NO_TABLE, place, row_step)
 
     def _by_pixels(self) -> _Layout:
         y, x = self.y, self.x
@@ -153,7 +156,7 @@ class _Channelwise(WindowLayer):
         y, x = self.y, self.x
         columns = window_axes.even_length(x.result, _MOST_COLUMNS, cpu().lanes)
         most_rows = _CACHED_FLOATS // (x.span(columns) * y.stride)
-        rows = window_axes.even_length(y.result, most_rows, self._height)
+        rows = window_axes.even_length(y.result, most_rows, _block_lines(y))
         # Rows are copied whole: `slide` applies the stride between them.
         whole = WindowAxis(y.extent, y.span(y.result), before=y.before)
         across = window_axes.fewest_copies(x)
@@ -164,7 +167,7 @@ class _Channelwise(WindowLayer):
             rows,
             columns,
             copies.widest_within(columns),
-            lines=WindowAxis(y.span(rows), rows, y.size, y.stride, y.dilation),
+            lines=_of_band(y, rows),
             source=Steps(panel.channel_step, panel.pitch),
             places=[panel.place(-y.before, offset) for offset in x.offsets],
             padding=(1, 0, channels * panel.channel_step),
@@ -181,7 +184,7 @@ class _Channelwise(WindowLayer):
             result = Steps(y.result * x.result, x.result)
             weights = Steps(steps.group, steps.row, steps.column)
             factors = Steps(0, counts_step) if self.kind == "mean" else weights
-        height = min(layout.lines.result, self._height)
+        height = _block_lines(layout.lines)
         is_large = layout.is_masked and y.stride <= 2 and y.extent * x.extent > _PREFETCHED_PLANE
         return Geometry(
             self.kind,
@@ -240,6 +243,13 @@ class Depthwise(_Channelwise):
     @property
     def _weight_steps(self) -> WeightSteps:
         return self.steps
+
+    def band_geometry(self, rows: int, plane_step: int) -> Geometry:
+        """The geometry of so many NCHW rows, read from planes that are padded above and below."""
+        source = Steps(plane_step, self.x.extent)
+        return self._geometry(
+            self._by_planes()._replace(lines=_of_band(self.y, rows), source=source), 0
+        )
 
 
 class MaxPooling(_Channelwise):

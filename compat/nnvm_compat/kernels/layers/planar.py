@@ -5,7 +5,6 @@ rows of weights at a time. The weights are read where they lie, so they need no 
 """
 
 import itertools
-from collections.abc import Hashable
 from typing import NamedTuple
 
 from nnvm_compat.kernels.language import (
@@ -16,7 +15,6 @@ from nnvm_compat.kernels.language import (
     Index,
     JobRange,
     Number,
-    Routine,
     Scratch,
     Table,
     View,
@@ -34,8 +32,9 @@ from nnvm_compat.kernels.language import (
     when,
 )
 from nnvm_compat.kernels.layers.kernel import ConvolutionLayer
-from nnvm_compat.kernels.routines import copies, products, window_axes
+from nnvm_compat.kernels.routines import copies, leftover, products, window_axes
 from nnvm_compat.kernels.routines.epilogue import Destination, Epilogue, Finish
+from nnvm_compat.kernels.routines.leftover import Leftover
 from nnvm_compat.kernels.routines.panels import Packing, Panel
 from nnvm_compat.kernels.routines.prefetch import (
     IMAGE,
@@ -70,14 +69,6 @@ class _Phases(NamedTuple):
     mixed: Index  # in scratch, of the interleaved sums
 
 
-class _Leftover(NamedTuple):
-    """The pixels that are computed one by one, since they would leave most of a vector idle."""
-
-    total: Index
-    dot: Callee
-    columns: Index  # in scratch
-
-
 class _Plan(NamedTuple):
     image: Floats
     weights: Floats
@@ -107,13 +98,12 @@ class _Plan(NamedTuple):
     line_step: Index  # in the sums
     in_place: Index
     results_ahead: Index
-    positions: Index  # those in vectors
     sums: Index  # in scratch
     sums_step: Index
     tile_step: Index  # to the next tile's sums; 0 where each is stored before the next starts
     iterations: Index  # of prefetching, in a tile
     phases: _Phases
-    leftover: _Leftover
+    leftover: Leftover
 
 
 class PlanarConvolution(ConvolutionLayer):
@@ -127,12 +117,13 @@ class PlanarConvolution(ConvolutionLayer):
         steps = self.steps
         is_flat = len(counts) == 1 and in_weights == list(range(len(in_weights)))
         shortest = ((self.inputs - 1) % block + 1) * counts[0]
-        leftover = self._leftover(panel.positions) if is_flat and shortest >= cpu().lanes else 0
-        positions = panel.positions - leftover
-        lines = self._lines(panel, x, leftover) if len(counts) == 1 else 0
+        may_leave = is_flat and shortest >= cpu().lanes
+        rest = leftover.count(panel.positions, self.outputs) if may_leave else 0
+        positions = panel.positions - rest
+        lines = self._lines(panel, x, rest) if len(counts) == 1 else 0
         lines *= epilogue.in_registers() is not None
         if lines > 1:
-            leftover, positions = 0, panel.columns
+            rest, positions = 0, panel.columns
         height = products.best_height(self.outputs, positions, cpu())
         multiply = products.tile_row(
             positions,
@@ -143,7 +134,7 @@ class PlanarConvolution(ConvolutionLayer):
             fused=epilogue.in_registers() if lines else None,
         )
         row_tiles = ceil_div(self.outputs, height)
-        sums_step = round_up(positions + leftover, CACHE_LINE) * max(1, lines)
+        sums_step = round_up(positions + rest, CACHE_LINE) * max(1, lines)
         tile = len(counts) * height * sums_step
         scratch = Scratch()
         in_place = lines == 1 and y.is_pointwise and x.is_pointwise and not self._aliases(x)
@@ -180,7 +171,6 @@ class PlanarConvolution(ConvolutionLayer):
             line_step=round_up(positions, CACHE_LINE),
             in_place=in_place,
             results_ahead=self.leaves_cache * products.widest(height, cpu()) * cpu().lanes,
-            positions=positions,
             sums=scratch.take(tile * (row_tiles if block < self.inputs else 1)),
             sums_step=sums_step,
             tile_step=tile if block < self.inputs else 0,
@@ -188,12 +178,8 @@ class PlanarConvolution(ConvolutionLayer):
                 products.prefetch_iterations(block * count, positions, height) for count in counts
             ),
             phases=_phases(y, x, counts, block, scratch.take(len(x.phases) * height * sums_step)),
-            leftover=_Leftover(
-                total=leftover,
-                dot=_variant_if(
-                    leftover > 0, products.dot, height=height, arithmetic=self.arithmetic
-                ),
-                columns=scratch.take(leftover * len(in_panel)),
+            leftover=leftover.leftover(
+                positions, rest, len(in_panel), height, self.arithmetic, scratch
             ),
         )
         bands = ceil_div(y.positions, panel.rows) * ceil_div(x.positions, panel.columns)
@@ -212,11 +198,11 @@ class PlanarConvolution(ConvolutionLayer):
         """Whether planes fall in the same sets of a cache, and are read too often to bear that."""
         return x.extent % _PAGE == 0 and self.outputs >= _WORTH_A_COPY
 
-    def _lines(self, panel: Panel, x: WindowAxis, leftover: int) -> int:
+    def _lines(self, panel: Panel, x: WindowAxis, rest: int) -> int:
         """In how many runs a band's results lie side by side, or 0 if they fill vectors poorly."""
         lanes = cpu().lanes
         if panel.rows == 1 or panel.pitch == x.result:
-            return int(panel.positions - leftover >= lanes)
+            return int(panel.positions - rest >= lanes)
         is_full = panel.rows * round_up(panel.columns, lanes) <= 1.05 * round_up(
             panel.positions, lanes
         )
@@ -241,11 +227,6 @@ class PlanarConvolution(ConvolutionLayer):
         )
         return RegionShape(outer, rows, inner * columns)
 
-    def _leftover(self, positions: int) -> int:
-        """How many of the positions to compute one by one."""
-        rest = positions % cpu().lanes
-        return rest if rest <= cpu().lanes // 2 and self.outputs >= 2 * cpu().lanes else 0
-
     def _panel(self, y: WindowAxis, x: WindowAxis) -> Panel:
         """The fastest layout of a panel.
 
@@ -264,8 +245,8 @@ class PlanarConvolution(ConvolutionLayer):
 
         def cycles(panel: Panel) -> float:
             copying = panel.copied_rows * (1.5 * ceil_div(panel.pitch, lanes) + _CYCLES_A_ROW)
-            leftover = self._leftover(panel.positions) if type(x) is WindowAxis else 0
-            vectors = ceil_div(panel.positions - leftover, lanes) + 1.5 * leftover / lanes
+            rest = leftover.count(panel.positions, self.outputs) if type(x) is WindowAxis else 0
+            vectors = ceil_div(panel.positions - rest, lanes) + 1.5 * rest / lanes
             return copying + vectors * self.outputs * y.size * x.size / 2
 
         ways = window_axes.fewest_copies, window_axes.copy_for_each_tap
@@ -286,13 +267,11 @@ def _phases(y: WindowAxis, x: WindowAxis, counts: list[int], block: int, mixed: 
         across=len(x.phases),
         taps=table(counts),
         first_offsets=table(block * n for n in itertools.accumulate(counts, initial=0)),
-        interleave=_variant_if(len(x.phases) > 1, copies.interleave, ways=len(x.phases)),
+        interleave=copies.interleave.variant(ways=len(x.phases))
+        if x.phases[1:]
+        else Callee("null"),
         mixed=mixed,
     )
-
-
-def _variant_if(is_needed: bool, routine: Routine, **fixed: Hashable) -> Callee:
-    return routine.variant(**fixed) if is_needed else Callee("null")
 
 
 class _Band(NamedTuple):
@@ -327,7 +306,8 @@ def _convolve(plan: _Plan, jobs: JobRange, panel: Floats) -> None:
                 plan.panel_offsets,
             )
             with when(is_stale):
-                _gather_leftover(plan, channels, right.start, panel)
+                depth = channels * plan.phases.taps[0]
+                plan.leftover.gather(right.start, plan.panel_offsets, depth, panel)
             following = _band(plan, select(is_last, run + 1, run))
             then = select(is_last, index(0), first + channels)
             source = plan.packing.source(
@@ -358,9 +338,9 @@ def _convolve(plan: _Plan, jobs: JobRange, panel: Floats) -> None:
                     _store_results(plan, band, output, sums, panel + plan.phases.mixed)
                 with when((index(finish.is_due) > 0) & (index(plan.leftover.total) > 0)):
                     plan.epilogue(
-                        View(sums + plan.positions, plan.sums_step, 0),
+                        View(sums + plan.leftover.first, plan.sums_step, 0),
                         Destination(
-                            finish.offset + plan.positions, finish.row_step, 0, finish.channel
+                            finish.offset + plan.leftover.first, finish.row_step, 0, finish.channel
                         ),
                         Extents(finish.last_row + 1, 1, plan.leftover.total),
                     )
@@ -391,15 +371,6 @@ def _prefetch_results(plan: _Plan, band: _Band, output: Number, prefetcher: Pref
     plan.epilogue.prefetch(
         prefetcher, offset, RegionShape(plane, plan.height, length), plan.iterations
     )
-
-
-def _gather_leftover(plan: _Plan, channels: Number, pixels: Floats, panel: Floats) -> None:
-    depth = channels * plan.phases.taps[0]
-    with loop(plan.leftover.total) as pixel:
-        source = pixels + (plan.positions + pixel)
-        column = panel + (plan.leftover.columns + pixel * depth)
-        with loop(depth) as k:
-            (column + k).store((source + plan.panel_offsets[k]).load())
 
 
 def _finish(plan: _Plan, band: _Band, output: Number, is_last: Number) -> Finish:
@@ -439,11 +410,7 @@ def _multiply(
             prefetcher,
             finish._replace(offset=finish.offset + line * plan.result_columns),
         )
-    depth = channels * plan.phases.taps[0]
-    with loop(plan.leftover.total) as pixel:
-        column = panel + (plan.leftover.columns + pixel * depth)
-        results = sums.start + (plan.positions + pixel)
-        plan.leftover.dot(left, column, depth, results, plan.sums_step, sums.accumulates)
+    plan.leftover.multiply(left, channels * plan.phases.taps[0], sums, panel)
 
 
 def _store_results(plan: _Plan, band: _Band, output: Number, sums: Floats, mixed: Floats) -> None:

@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from nnvm_compat.backends.relay.diagnostics import RelayError
-from nnvm_compat.kernels.language import Floats, LLVMModule, Number, Vectors, emit, slots, vector_of
+from nnvm_compat.kernels.language import Floats, LLVMModule, Number, Vectors, emit, vector_of
 from nnvm_compat.kernels.layers.kernel import CpuKernel
 from nnvm_compat.kernels.link import entries
 from nnvm_compat.kernels.link.entries import EntryPoint
 from nnvm_compat.kernels.routines import exponentials
-from nnvm_compat.kernels.routines.epilogue import Epilogue, FormulaCallee, Fused, apply_formula
-from nnvm_compat.kernels.routines.formula import FLOAT, Formula, leaves, sums_of
+from nnvm_compat.kernels.routines.epilogue import Fused, epilogue_of
+from nnvm_compat.kernels.routines.formula import FLOAT, Formula, sums_of
 
 _DECLARED = re.compile(r"^declare .*@(nnvm_layer_\w+)\(.*\n", re.MULTILINE)
 _VECTOR_FUNCTIONS = {"exp": exponentials.exp, "tanh": exponentials.tanh}
@@ -82,12 +82,6 @@ def _define_layer(module: LLVMModule, name: str) -> None:
     arguments = [Floats(f"%p{number}") for number in range(layer.inputs + 1 + layer.tensors)]
     with module.defining("i32", name, map(str, arguments)):
         fused = Fused(layer.formula, layer.kernel.channels_last)
-        routine = FormulaCallee(apply_formula.variant(fused=fused).text, fused)
         result, *tensors = arguments[layer.inputs :]
-        read = sorted(leaves(layer.formula), key=repr)
-        large = [tensors[int(leaf.detail)] for leaf in read if leaf.function == "element"]
-        epilogue = Epilogue(
-            routine, slots([result, *tensors]), result, [*large, result][0], len(large)
-        )
-        layer.kernel.write(arguments[: layer.inputs], epilogue)
+        layer.kernel.write(arguments[: layer.inputs], epilogue_of(fused, result, tensors))
         emit("ret i32 0")

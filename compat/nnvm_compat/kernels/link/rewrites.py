@@ -44,7 +44,7 @@ def has_kernel_for(operator: str, inputs: Sequence[str], result: str) -> bool:
     return {*inputs, result} == {"float32"}
 
 
-def _has_kernel(call: Expr) -> bool:
+def has_kernel(call: Expr) -> bool:
     result, *inputs = types = [expr.checked_type for expr in (call, *call.args)]
     fits = all(0 < math.prod(shape_of(each)) <= MOST_ELEMENTS for each in types)
     return fits and has_kernel_for(call.op.name, [each.dtype for each in inputs], result.dtype)
@@ -62,7 +62,7 @@ def _product(dense: Expr, parts: list[Expr]) -> Expr | None:
     is_matrix = len(dense.checked_type.shape) == 2
     return (
         relay.nn.matmul(data, weight.args[0], out_dtype=dense.attrs.out_dtype)
-        if is_turned and is_matrix and _has_kernel(dense)
+        if is_turned and is_matrix and has_kernel(dense)
         else None
     )
 
@@ -79,7 +79,7 @@ def _convolution(change: Expr, parts: list[Expr]) -> Expr | None:
         return None
     data, weight = conv.args
     is_planar = (conv.attrs.data_layout, conv.attrs.kernel_layout) == ("NCHW", "OIHW")
-    if _layouts(data) != ("NHWC", "NCHW") or not is_planar or not _has_kernel(typed):
+    if _layouts(data) != ("NHWC", "NCHW") or not is_planar or not has_kernel(typed):
         return None
     outputs, inputs, _, columns = shape_of(typed.args[1].checked_type)
     if shape_of(typed.checked_type)[1] != outputs:  # Relay's form of a depthwise multiplier

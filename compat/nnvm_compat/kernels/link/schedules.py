@@ -11,8 +11,11 @@ from typing import Any
 from tvm import te, tir
 
 from nnvm_compat.kernels.language import FAILURE
+from nnvm_compat.kernels.layers.channelwise import Depthwise
+from nnvm_compat.kernels.layers.expansion import Expansion
 from nnvm_compat.kernels.layers.kernel import CpuKernel
 from nnvm_compat.kernels.layers.moves import Elementwise
+from nnvm_compat.kernels.layers.planar import PlanarConvolution
 from nnvm_compat.kernels.link import formulas
 from nnvm_compat.kernels.link.entries import EntryPoint
 from nnvm_compat.kernels.link.formulas import FusedOperators, extents, is_inlinable
@@ -67,16 +70,14 @@ def schedule(_attrs: object, outs: Sequence[Any], _target: object) -> Any:
     calls: dict[Any, Any] = {}  # by the stage that each takes the place of
     stored = set(ends)
     for op in operations:
-        if op.tag in _kernels:
-            kernel = _kernels[op.tag]
-            corners = op.body[0].args[1:]
-            inputs = [load.producer for load in corners[: len(corners) // 2]]
-            found = formulas.read(outs[0], op.output(0), kernel.channels_last)
-            unfused = FusedOperators(sums_of(op.output(0).dtype), [])
-            holder, fused = (ends[0], found) if found and len(ends) == 1 else (op, unfused)
-            calls[holder] = _call(kernel, inputs, holder, fused)
-        if op.tag in _kernels or not is_inlinable(op):
+        if not is_inlinable(op):
             stored.update(tensor.op for tensor in op.input_tensors)
+    for op, (kernel, inputs) in _layers(operations).items():
+        found = formulas.read(outs[0], op.output(0), kernel.channels_last)
+        unfused = FusedOperators(sums_of(op.output(0).dtype), [])
+        holder, fused = (ends[0], found) if found and len(ends) == 1 else (op, unfused)
+        calls[holder] = _call(kernel, inputs, holder, fused)
+        stored.update(tensor.op for tensor in inputs)
     if not calls and len(ends) == 1 and (call := _elementwise(outs[0], operations)) is not None:
         calls[ends[0]] = call
     # A kernel writes all of its result. TE would allocate only what is read, except for an end.
@@ -89,6 +90,23 @@ def schedule(_attrs: object, outs: Sequence[Any], _target: object) -> Any:
         else:
             made[op].compute_inline()
     return made
+
+
+def _layers(operations: Sequence[Any]) -> dict[Any, tuple[CpuKernel, list[Any]]]:
+    """The kernel of each stand-in, with its inputs. Two that `pairing` joined become one."""
+    layers = {}
+    for op in (op for op in operations if op.tag in _kernels):
+        corners = op.body[0].args[1:]
+        layers[op] = _kernels[op.tag], [load.producer for load in corners[: len(corners) // 2]]
+    match [*layers.items()]:
+        case [
+            (first, (PlanarConvolution() as pointwise, inputs)),
+            (op, (Depthwise() as last, own)),
+        ]:
+            if between := formulas.read(own[0], first.output(0), channels_last=False):
+                kernel = Expansion(pointwise, between.formula, last)
+                return {op: (kernel, [*inputs, own[1], *between.tensors])}
+    return layers
 
 
 def _call(kernel: CpuKernel, inputs: list[Any], holder: Any, fused: FusedOperators) -> Any:

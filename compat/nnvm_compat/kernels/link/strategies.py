@@ -13,8 +13,9 @@ from nnvm_compat.backends.relay.target_keys import OWN_KERNELS, without_own_kern
 from nnvm_compat.kernels.layers import channelwise, interpolation, moves, normalising
 from nnvm_compat.kernels.layers.channels_last import MatrixProduct
 from nnvm_compat.kernels.layers.dense import BatchedProduct, DenseProduct
-from nnvm_compat.kernels.layers.kernel import ConvolutionLayer, CpuKernel, WeightSteps
+from nnvm_compat.kernels.layers.kernel import ConvolutionLayer, CpuKernel, WeightSteps, WindowLayer
 from nnvm_compat.kernels.layers.pairs import Pairs
+from nnvm_compat.kernels.layers.planar import PlanarConvolution
 from nnvm_compat.kernels.layers.reductions import Mean
 from nnvm_compat.kernels.link.convolutions import convolved, transposed, transposition
 from nnvm_compat.kernels.link.formulas import extents
@@ -134,6 +135,18 @@ def _convolution(kind: type[WindowAxis]) -> Planner:
     return plan
 
 
+def pointwise(_attrs: object, inputs: Sequence[Any], out_type: Any, _target: object) -> Any:
+    """The strategy of the 1x1 convolution that `pairing` makes."""
+    batch, outputs, *image = extents(out_type)
+    depth = extents(inputs[0])[1]
+    y, x = (WindowAxis(extent, extent) for extent in image)
+    steps = WeightSteps(outputs * depth, depth, 1, 1, 1)
+    kernel = PlanarConvolution(batch, 1, outputs, depth, y, x, False, steps)
+    choices = relay.op.OpStrategy()
+    choices.add_implementation(lambda *_: [stand_in(kernel, inputs)], schedule, "nnvm.cpu")
+    return choices
+
+
 def _pooling(is_mean: bool) -> Planner:
     def plan(attrs: Any, inputs: Sequence[Any], shape: tuple[int, ...]) -> Compute | None:
         layout = str(attrs.layout)
@@ -141,11 +154,10 @@ def _pooling(is_mean: bool) -> Planner:
             return None
         images = [_by_letter(layout, each) for each in (extents(inputs[0]), shape)]
         y, x = _axes(WindowAxis, attrs, images, attrs.pool_size)
-        if (x if layout == "NHWC" else y).size > channelwise.MOST_WINDOW_LINES or (
-            is_mean and y.dilation * x.dilation > 1
-        ):
-            return None
         windows = images[0]["N"], images[0]["C"], 1, 1, y, x, layout == "NHWC"
+        is_dilated_mean = is_mean and y.dilation * x.dilation > 1
+        if is_dilated_mean or not channelwise.can_unroll(WindowLayer(*windows)):
+            return None
         if not is_mean:
             if may_pool_only_padding(attrs):
                 return None

@@ -17,6 +17,7 @@ from nnvm_compat.kernels.language import (
     index,
     loop,
     select,
+    slots,
     when,
 )
 from nnvm_compat.kernels.routines.copies import by_width, row_of
@@ -115,6 +116,14 @@ class Epilogue(NamedTuple):
     def __call__(self, sums: View, place: Destination, extents: Extents) -> None:
         offset, channel = place.offset + self.start, place.channel + self.first_channel
         self.routine(self.tensors, sums, place._replace(offset=offset, channel=channel), extents)
+
+
+def epilogue_of(fused: Fused, result: Floats, tensors: list[Floats]) -> Epilogue:
+    """The epilogue that stores a formula of those tensors in the result."""
+    routine = FormulaCallee(apply_formula.variant(fused=fused).text, fused)
+    read = sorted(leaves(fused.formula), key=repr)
+    large = [tensors[int(leaf.detail)] for leaf in read if leaf.function == "element"]
+    return Epilogue(routine, slots([result, *tensors]), result, [*large, result][0], len(large))
 
 
 class Operands:

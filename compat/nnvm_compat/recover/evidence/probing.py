@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 
 from nnvm_compat.execution.library import LibraryRunner
 from nnvm_compat.formats.deploy_graph import KernelCall
@@ -20,7 +21,7 @@ from nnvm_compat.recover.evidence.requantisers import Requantisers
 from nnvm_compat.recover.functions import CompiledFunction
 from nnvm_compat.recover.readings import Candidate, Reading
 from nnvm_compat.recover.result import MismatchError
-from nnvm_compat.recover.steps import KernelStep, Signature
+from nnvm_compat.recover.steps import Signature
 from nnvm_compat.recover.windows import WindowChoice
 from nnvm_compat.toolchain import np
 
@@ -212,7 +213,7 @@ class _CandidateSearch:
         reading = start.reading
         yield start
         listed = {
-            index: self._narrowed(reading.steps[position], choice).options
+            index: self._narrowed(reading, position, choice).options
             for index, (position, choice) in enumerate(reading.slots)
             if not isinstance(choice, NumberChoice)
         }
@@ -224,9 +225,12 @@ class _CandidateSearch:
             if candidate != start:
                 yield candidate
 
-    def _narrowed(self, step: KernelStep, choice: Choice) -> Choice:
+    def _narrowed(self, reading: Reading, position: int, choice: Choice) -> Choice:
+        step = reading.steps[position]
         if not isinstance(choice, WindowChoice) or not step.image_axes or len(choice.options) < 2:
             return choice
+        # A paired layer's pixels are those of the 1x1 layer before it.
+        step = replace(step, operands=next(x.operands for x in reading.steps if x.image_axes))
         key = (step.operands[0], step.image_axes, *map(tuple, choice.spans))
         if key not in self._windows:
             base = self.prover.first_probe(self._function.chosen)
@@ -240,7 +244,7 @@ class _CandidateSearch:
         for _ in range(3):
             before = best
             for index, (position, choice) in enumerate(reading.slots):
-                for option in self._narrowed(reading.steps[position], choice).options:
+                for option in self._narrowed(reading, position, choice).options:
                     if lowest < self.prover.tolerance * GUESS:
                         break
                     self._function.budget.check()

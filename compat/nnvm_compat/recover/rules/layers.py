@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nnvm_compat.execution.compare import compare
 from nnvm_compat.execution.residuals import thinned
 from nnvm_compat.ir import dtypes
-from nnvm_compat.ir.shapes import Shape
+from nnvm_compat.ir.shapes import Shape, with_extent
 from nnvm_compat.recover import forms, windows
 from nnvm_compat.recover.choices import Attrs, AttrValue, Choice, NumberChoice, one_of
 from nnvm_compat.recover.emitter import Emitter, TypedEntry
@@ -182,6 +182,20 @@ def convolution(
             if step := _convolution_step(site, image, weight.viewed(form), layout, bias):
                 yield step
                 break
+
+
+def pointwise(
+    site: Site, x: KernelValue, weight: KernelValue, bias: KernelValue | None = None
+) -> Iterator[KernelStep]:
+    """The step of a 1x1 convolution that this package computes inside a depthwise one."""
+    if len(x.stored) != 4 or weight.stored[1:] != (x.stored[1], 1, 1):
+        return
+    result = forms.plain(with_extent(x.stored, 1, weight.stored[0]))
+    if (biases := _bias(bias, weight.stored[0])) is not None:
+        known: dict[str, AttrValue] = {"channels": weight.stored[0], "kernel_size": (1, 1)}
+        emit = _layer("conv2d", result.shape, x.dtype, **known)
+        operands = [x.as_stored(), weight.as_stored(), *biases]
+        yield KernelStep(operands, [result], emit, has_weight=True, image_axes=(2, 3))
 
 
 def gemm_convolution(

@@ -1,0 +1,142 @@
+"""Puts a 1x1 convolution into the fused group of the depthwise one that reads it.
+
+Relay allows a group one convolution, so the first becomes an operator of our own.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from nnvm_compat.backends.relay import relay_walk
+from nnvm_compat.backends.relay.relay_walk import Expr, key, op_name, shape_of
+from nnvm_compat.ir.graph import LONGEST_RELAY_NAME, POINTWISE
+from nnvm_compat.kernels.layers import channelwise, expansion
+from nnvm_compat.kernels.link import rewrites
+from nnvm_compat.kernels.routines.formula import FLOAT
+from nnvm_compat.kernels.routines.window_axes import WindowAxis
+from nnvm_compat.ops.registrations import OpPattern
+from nnvm_compat.toolchain import relay, tvm
+
+_CONVOLUTION = "nn.conv2d"
+# `recover` sees a pair only from outside, where one layer's saturation could hide the other's
+# numbers. So a pair has only these operators, with numbers that values of about 1 will show.
+_PLAIN = {_CONVOLUTION, "add", "subtract", "multiply", "divide", "nn.bias_add", "expand_dims"}
+_PLAIN |= {"clip", "nn.relu", "nn.leaky_relu", "nn.prelu", "sigmoid", "tanh"}
+_WIDEST_FACTOR = 8
+
+
+class _Layer(NamedTuple):
+    """A fused group around an NCHW convolution of floats."""
+
+    call: Expr
+    operators: list[str]
+
+    @property
+    def weight(self) -> tuple[int, ...]:
+        return shape_of(self.call.args[1].checked_type)
+
+    @property
+    def axes(self) -> list[WindowAxis]:
+        attrs = self.call.attrs
+        data, result = (shape_of(x.checked_type)[2:] for x in (self.call.args[0], self.call))
+        sides = data, result, self.weight[2:], attrs.strides, attrs.dilation, attrs.padding
+        return [WindowAxis(*map(int, numbers)) for numbers in zip(*sides, strict=False)]
+
+
+def can_join(argument: Expr, reader: Expr, param: Expr) -> bool:
+    """Whether a typed call of a kernel is best computed inside the one that takes it as `param`."""
+    if not isinstance(argument, relay.Call) or not (second := _depthwise(reader.op, param)):
+        return False
+    first = _pointwise(argument.op)
+    if not first or not all(_shows(x) for call in (argument, reader) for x in _numbers(call)):
+        return False
+    name = "_".join(["fused", *first.operators, *second.operators]).replace(
+        _CONVOLUTION, POINTWISE, 1
+    )
+    is_named_whole = len(name) <= LONGEST_RELAY_NAME
+    return is_named_whole and expansion.result_rows(first.weight[1], *second.axes) is not None
+
+
+def _depthwise(kernel: Expr, param: Expr) -> _Layer | None:
+    """The kernel, if it is a depthwise layer that reads `param` only as its image."""
+    filters = (
+        p.checked_type for p in kernel.params if isinstance(p.checked_type, relay.TensorType)
+    )
+    if not any(len(x.shape) == 4 and x.shape[1] == 1 for x in filters):  # the quick way to say no
+        return None
+    layer = _layer(kernel)
+    if layer is None or key(layer.call.args[0]) != key(param):
+        return None
+    uses = sum(
+        key(x) == key(param) for _, parts in relay_walk.post_order(kernel.body) for x in parts
+    )
+    channels = shape_of(param.checked_type)[1]
+    is_depthwise = layer.weight[:2] == (channels, 1) and layer.call.attrs.groups == channels > 1
+    can_unroll = layer.weight[2] <= channelwise.MOST_WINDOW_LINES
+    return layer if uses == 1 and is_depthwise and can_unroll else None
+
+
+def _pointwise(kernel: Expr) -> _Layer | None:
+    """The kernel, if it is a 1x1 layer whose other inputs have at most a value for each channel."""
+    layer = _layer(kernel)
+    if layer is None or layer.call.attrs.groups != 1 or not all(x.is_pointwise for x in layer.axes):
+        return None
+    others = (x for x in kernel.params if key(x) not in map(key, layer.call.args))
+    is_narrow = all(math.prod(shape_of(x.checked_type)) <= layer.weight[0] for x in others)
+    return layer if is_narrow else None
+
+
+def _layer(kernel: Expr) -> _Layer | None:
+    calls = [expr for expr, _ in relay_walk.post_order(kernel.body) if op_name(expr)]
+    names = [str(op_name(call)) for call in calls]
+    if _CONVOLUTION not in names or not _PLAIN.issuperset(names):
+        return None
+    call = calls[names.index(_CONVOLUTION)]
+    layouts = call.attrs.data_layout, call.attrs.kernel_layout, call.attrs.out_layout or "NCHW"
+    is_ours = call.checked_type.dtype == FLOAT and rewrites.has_kernel(call)
+    is_plain = layouts == ("NCHW", "OIHW", "NCHW") and kernel.body.checked_type == call.checked_type
+    return _Layer(call, names) if is_ours and is_plain else None
+
+
+def _numbers(call: Expr) -> Iterator[float]:
+    """The scalars that a kernel is called with or holds, and the bounds of its clips."""
+    for expr in (*call.args, *(expr for expr, _ in relay_walk.post_order(call.op.body))):
+        if isinstance(expr, relay.Constant) and not expr.data.shape:
+            yield expr.data.numpy().item()
+        elif op_name(expr) == "clip":
+            yield from (expr.attrs.a_min, expr.attrs.a_max)
+
+
+def _shows(number: float) -> bool:
+    return not number or 1 / _WIDEST_FACTOR <= abs(number) <= _WIDEST_FACTOR
+
+
+def as_inner(body: Expr) -> Expr:
+    """The body of a kernel that `can_join` another, with its convolution replaced."""
+
+    def visit(expr: Expr, parts: list[Expr]) -> Expr | None:
+        return relay.Call(_operator(), parts) if op_name(expr) == _CONVOLUTION else None
+
+    return relay_walk.rewrite(body, visit)
+
+
+@functools.cache
+def _operator() -> Any:
+    from nnvm_compat.kernels.link import strategies
+
+    relay.op.op.register(POINTWISE)
+    operator = relay.op.get(POINTWISE)
+    operator.set_num_inputs(2)
+    operator.add_type_rel(POINTWISE, _result_type)
+    relay.op.register_pattern(POINTWISE, OpPattern.INJECTIVE)
+    strategy = tvm.target.get_native_generic_func(f"{POINTWISE}_strategy")
+    strategy.set_default(strategies.pointwise)
+    relay.op.op.register_strategy(POINTWISE, strategy)
+    return operator
+
+
+def _result_type(types: Any, _attrs: object) -> Any:
+    image, weight = types
+    batch, _, rows, columns = image.shape
+    return relay.TensorType([batch, weight.shape[0], rows, columns], FLOAT)

@@ -1,0 +1,44 @@
+"""The last pixels of an NCHW product, computed one by one as they would leave a vector idle."""
+
+from typing import NamedTuple
+
+from nnvm_compat.kernels.language import Callee, Floats, Index, Scratch, Table, cpu, loop
+from nnvm_compat.kernels.routines import products
+from nnvm_compat.kernels.routines.arithmetic import Arithmetic
+from nnvm_compat.kernels.routines.products import LeftMatrix, Sums
+
+
+def count(positions: int, outputs: int) -> int:
+    """How many of the positions are best computed so. The reduction must fill a vector."""
+    rest = positions % cpu().lanes
+    return rest if rest <= cpu().lanes // 2 and outputs >= 2 * cpu().lanes else 0
+
+
+class Leftover(NamedTuple):
+    """Some pixels, which follow those that are computed in vectors."""
+
+    first: Index
+    total: Index
+    dot: Callee
+    columns: Index  # in scratch
+
+    def gather(self, pixels: Floats, offsets: Table, depth: Index, scratch: Floats) -> None:
+        """Copy what each pixel's reduction reads into a column."""
+        with loop(self.total) as pixel:
+            source = pixels + (self.first + pixel)
+            column = scratch + (self.columns + pixel * depth)
+            with loop(depth) as k:
+                (column + k).store((source + offsets[k]).load())
+
+    def multiply(self, left: LeftMatrix, depth: Index, sums: Sums, scratch: Floats) -> None:
+        with loop(self.total) as pixel:
+            column = scratch + (self.columns + pixel * depth)
+            results = sums.start + (self.first + pixel)
+            self.dot(left, column, depth, results, sums.row_step, sums.accumulates)
+
+
+def leftover(
+    first: int, total: int, depth: int, height: int, arithmetic: Arithmetic, scratch: Scratch
+) -> Leftover:
+    dot = products.dot.variant(height=height, arithmetic=arithmetic) if total else Callee("null")
+    return Leftover(first, total, dot, scratch.take(total * depth))
