@@ -31,7 +31,6 @@ _ALREADY_DONE = (
     "Legalize", "QnnLegalize", "QnnCanonicalize", "SplitArgs", "RemoveUnusedFunctions",
 )  # fmt: skip
 _EXTRA_PASSES = "tir.add_lower_pass"
-_LAST_PHASE = 3
 
 
 class Generated(NamedTuple):
@@ -107,16 +106,18 @@ def generate(function: Expr, target: Any, module_name: str = "default") -> Gener
     if is_ours:
         from nnvm_compat.kernels.link import schedules
 
-        config[_EXTRA_PASSES] = [(0, schedules.calling_layers()), *config.get(_EXTRA_PASSES, ())]
-        if SYSTEM_LIB_KEY not in target.keys:  # TVM registers only the functions that it made
-            config[_EXTRA_PASSES].append((_LAST_PHASE, schedules.leaving_entries()))
+        # In a system library, TVM registers only the functions that it made.
+        calling = schedules.calling_layers(leaves_entries=SYSTEM_LIB_KEY not in target.keys)
+        config[_EXTRA_PASSES] = [(0, calling), *config.get(_EXTRA_PASSES, ())]
         config.setdefault("tir.disable_cse_tir", True)  # LLVM does the same, far faster
     keyed = with_strict_strategies(with_own_kernels(target))
     runtime_options = {"system-lib": True} if is_system_library(target) else {}
     withholding: contextlib.AbstractContextManager[list[Any]] = (
         parallel_codegen.withheld() if is_ours else contextlib.nullcontext([])
     )
+    is_untuned = is_ours and isinstance(autotvm.DispatchContext.current, autotvm.FallbackContext)
     with (
+        quick_calls.untuned() if is_untuned else contextlib.nullcontext(),
         retyping.skipped(function, opt_level=0, disabled_pass=_ALREADY_DONE, config=config),
         withholding as tir,
     ):

@@ -19,20 +19,23 @@ _JOINED_A_STEP = 32
 
 def fuse(function: Expr, enabled: bool, pairs_layers: bool = False) -> Expr:
     """The typed function, with every operator in a kernel: alone, unless fusion is `enabled`."""
+    groups: set[int] = set()  # of the convolutions
     if enabled:
-        function = relay_walk.with_body(function, _bound_groups(function.body))
+        function = relay_walk.with_body(function, _bound_groups(function.body, groups))
     fused = relay_walk.run_passes(function, relay.transform.FuseOps(int(enabled)))
-    body = _tidy(fused.body, enabled, enabled and pairs_layers)
+    body = _tidy(fused.body, enabled, pairs_layers and bool(groups - {1}))
     return relay_walk.run_passes(relay_walk.with_body(fused, body))
 
 
-def _bound_groups(body: Expr) -> Expr:
+def _bound_groups(body: Expr, groups: set[int]) -> Expr:
     terms: dict[int, int] = {}
 
     def visit(expr: Expr, parts: list[Expr]) -> Expr | None:
         inlined = sum(terms[key(part)] for part in relay_walk.operands(expr))
         name = op_name(expr)
         called = primitive(name or "")
+        if name == "nn.conv2d":
+            groups.add(expr.attrs.groups)
         if Trait.FILLS in called.traits and called.tensors:
             terms[key(expr)] = 1
             return _fill(called.name, expr.checked_type, parts)

@@ -5,11 +5,10 @@ printed and dropped, and TVM goes on with a value that was never returned.
 """
 
 import contextlib
-import functools
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FrameType
 from typing import ParamSpec, TypeVar
 
@@ -32,15 +31,6 @@ def check() -> None:
     """Stop the calling thread's work if Ctrl-C has been pressed."""
     if _pending:
         raise _Carrier("the main thread was interrupted")
-
-
-def checking(function: Callable[P, T]) -> Callable[P, T]:
-    @functools.wraps(function)
-    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
-        check()
-        return function(*args, **kwargs)
-
-    return checked
 
 
 def is_watched() -> bool:

@@ -16,6 +16,7 @@ INDEX = "i64"
 QUAD = 4  # lanes, within which shuffles are cheap on any CPU
 CPUID = 'call {i32, i32, i32, i32} asm "cpuid", "={ax},={bx},={cx},={dx},{ax},{cx}"'
 
+_ZEROS = "zeroinitializer"
 _FLOAT_SUFFIXES = {"float": "f32", "double": "f64"}  # in the names of LLVM's functions
 
 
@@ -174,7 +175,8 @@ def constant(value: float, element: str = "float", lanes: int = 1) -> Number:
     if element in _FLOAT_SUFFIXES:  # written as the bits of the double that equals it
         text = f"0x{struct.pack('>d', value).hex()}"
     if lanes > 1:
-        text = f"<{', '.join([f'{element} {text}'] * lanes)}>"
+        is_zero = not text.strip("0x")
+        text = _ZEROS if is_zero else f"<{', '.join([f'{element} {text}'] * lanes)}>"
     return Number(text, element, lanes)
 
 
@@ -216,8 +218,9 @@ def shuffle(a: Number, b: Number, lanes: Sequence[int]) -> Number:
     """A vector of the given lanes, with those of `b` numbered after those of `a`."""
     if len(lanes) == 1:
         return Number(result_of(f"extractelement {a}, i32 {lanes[0]}"), a.element)
-    mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-    return Number(result_of(f"shufflevector {a}, {b}, {mask}"), a.element, len(lanes))
+    mask = f"<{', '.join(f'i32 {lane}' for lane in lanes)}>" if any(lanes) else _ZEROS
+    text = result_of(f"shufflevector {a}, {b}, <{len(lanes)} x i32> {mask}")
+    return Number(text, a.element, len(lanes))
 
 
 def in_quads(a: Number, b: Number, order: Sequence[int]) -> Number:

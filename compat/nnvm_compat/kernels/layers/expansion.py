@@ -90,7 +90,6 @@ class _Plan(NamedTuple):
     height: Index  # channels in a tile
     tiles: Index
     row_starts: Table
-    channel_starts: Table
     multiply: TileRow
     leftover: Leftover
     inner: Epilogue  # whose result is a thread's scratch
@@ -165,9 +164,6 @@ class Expansion:
             height=height,
             tiles=tiles,
             row_starts=table(products.row_starts(first.outputs, height, first.inputs)),
-            channel_starts=table(n * y.extent * x.extent for n in range(first.inputs))
-            if positions < pixels
-            else products.NO_TABLE,
             multiply=products.tile_row(
                 positions, height, fused=fused or Fused(sums_of(FLOAT), channels_last=False)
             ),
@@ -214,7 +210,7 @@ def _expand(plan: _Plan, jobs: JobRange, scratch: Floats) -> None:
             plan.image + (n * plan.inputs * plane + first_row * plan.columns), plane
         )
         with when(tiles.is_fresh):
-            plan.leftover.gather(pixels.start, plan.channel_starts, plan.inputs, scratch)
+            plan.leftover.gather(pixels, plan.inputs, scratch)
         corner = scratch + (wide.start + (top - first_row) * plan.columns - plan.left)
         with tiles.each() as tile:
             channel = tile * plan.height

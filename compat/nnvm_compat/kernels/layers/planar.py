@@ -124,12 +124,13 @@ class PlanarConvolution(ConvolutionLayer):
         lines *= epilogue.in_registers() is not None
         if lines > 1:
             rest, positions = 0, panel.columns
+        gathers = counts != [1]
         height = products.best_height(self.outputs, positions, cpu())
         multiply = products.tile_row(
             positions,
             height,
             gathers_left=not is_flat,
-            gathers_right=any(count != 1 for count in counts) or len(counts) > 1,
+            gathers_right=gathers,
             arithmetic=self.arithmetic,
             fused=epilogue.in_registers() if lines else None,
         )
@@ -138,8 +139,6 @@ class PlanarConvolution(ConvolutionLayer):
         tile = len(counts) * height * sums_step
         scratch = Scratch()
         in_place = lines == 1 and y.is_pointwise and x.is_pointwise and not self._aliases(x)
-        if in_place:
-            in_panel = [channel * x.extent for channel in range(block)]
         scratch.take(0 if in_place else block * panel.channel_step)
         plan = _Plan(
             image=inputs[0],
@@ -165,7 +164,7 @@ class PlanarConvolution(ConvolutionLayer):
             or self.outputs * self.inputs * y.size * x.size > _CACHED_WEIGHTS,
             row_starts=table(products.row_starts(self.outputs, height, steps.output)),
             weight_offsets=products.NO_TABLE if is_flat else table(in_weights),
-            panel_offsets=table(in_panel),
+            panel_offsets=table(in_panel) if gathers else products.NO_TABLE,
             multiply=multiply,
             lines=lines,
             line_step=round_up(positions, CACHE_LINE),
@@ -307,7 +306,7 @@ def _convolve(plan: _Plan, jobs: JobRange, panel: Floats) -> None:
             )
             with when(is_stale):
                 depth = channels * plan.phases.taps[0]
-                plan.leftover.gather(right.start, plan.panel_offsets, depth, panel)
+                plan.leftover.gather(right, depth, panel)
             following = _band(plan, select(is_last, run + 1, run))
             then = select(is_last, index(0), first + channels)
             source = plan.packing.source(

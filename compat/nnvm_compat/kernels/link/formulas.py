@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tvm import te, tir
 
+from nnvm_compat.backends.relay.relay_walk import key
 from nnvm_compat.kernels.routines.formula import ELEMENTS, Formula, is_known, sums_of
 
 Axes = tuple[int | None, ...]  # for each axis of a tensor, the result's that it runs along
@@ -60,34 +61,36 @@ class _Reader:
         self.tensors: list[Any] = []
 
     def tensor(self, tensor: Any, axes: Axes) -> Formula:
-        if tensor.dtype not in ELEMENTS:
+        op, dtype = tensor.op, tensor.dtype
+        if dtype not in ELEMENTS:
             raise _UnreadableError
         running = [axis for axis in axes if axis is not None]
         if [self._shape[axis] for axis in running] != [n for n in extents(tensor) if n != 1]:
             raise _UnreadableError
         is_whole = running == [axis for axis in self.in_place if axis is not None]
         if tensor == self._sums and is_whole:
-            return sums_of(tensor.dtype)
-        if isinstance(tensor.op, te.PlaceholderOp | te.ExternOp):
+            return sums_of(dtype)
+        if isinstance(op, te.PlaceholderOp | te.ExternOp):
             kinds = {(): "all", (self._channel_axis,): "channel"}
             kind = "element" if is_whole else kinds.get(tuple(running))
-            if kind is None or tensor.dtype == "bool":
+            if kind is None or dtype == "bool":
                 raise _UnreadableError
             if tensor not in self.tensors:
                 self.tensors.append(tensor)
-            return Formula(kind, detail=self.tensors.index(tensor), dtype=tensor.dtype)
-        if not is_inlinable(tensor.op):
+            return Formula(kind, detail=self.tensors.index(tensor), dtype=dtype)
+        if not is_inlinable(op):
             raise _UnreadableError
-        variables = {loop.var: axis for loop, axis in zip(tensor.op.axis, axes, strict=True)}
-        return self._expression(tensor.op.body[0], variables)
+        variables = {key(loop.var): axis for loop, axis in zip(op.axis, axes, strict=True)}
+        return self._expression(op.body[0], variables)
 
-    def _expression(self, node: Any, variables: dict[Any, int | None]) -> Formula:
+    def _expression(self, node: Any, variables: dict[int, int | None]) -> Formula:
         if isinstance(node, tir.ProducerLoad):
-            places = list(zip(node.indices, extents(node.producer), strict=True))
+            tensor = node.producer
+            places = list(zip(node.indices, extents(tensor), strict=True))
             if any(extent > 1 and not isinstance(place, tir.Var) for place, extent in places):
                 raise _UnreadableError
-            axes = tuple(variables[place] if extent > 1 else None for place, extent in places)
-            return self.tensor(node.producer, axes)
+            axes = tuple(variables[key(place)] if extent > 1 else None for place, extent in places)
+            return self.tensor(tensor, axes)
         dtype = str(node.dtype)
         if dtype not in ELEMENTS:
             raise _UnreadableError

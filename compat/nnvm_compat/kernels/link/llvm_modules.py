@@ -5,6 +5,10 @@ from typing import Any
 
 from nnvm_compat.formats.target_text import SYSTEM_LIB_KEY
 from nnvm_compat.kernels.language import vectors_of
+from nnvm_compat.kernels.layers.channels_last import MatrixProduct
+from nnvm_compat.kernels.layers.dense import DenseProduct
+from nnvm_compat.kernels.layers.expansion import Expansion
+from nnvm_compat.kernels.layers.kernel import WindowLayer
 from nnvm_compat.kernels.link import cpu_dispatch, layer_calls
 from nnvm_compat.kernels.link.entries import EntryPoint
 from nnvm_compat.toolchain import tvm
@@ -42,8 +46,11 @@ class LoweredKernels:
         )
         parts = max(1, count) if IN_PARTS in target.keys else 1
         shares: list[list[_NamedFunction]] = [[] for _ in range(parts)]
-        for bundle in sorted(bundles.values(), key=len, reverse=True):
-            min(shares, key=len).extend(bundle)
+        loads = [0] * parts
+        for kind, bundle in sorted(bundles.items(), key=_effort, reverse=True):
+            lightest = loads.index(min(loads))
+            shares[lightest] += bundle
+            loads[lightest] += _effort((kind, bundle))
         return joined(in_threads(lambda part: self._module(part, target, module_name), shares))
 
     def _module(self, functions: list[_NamedFunction], target: Any, module_name: str) -> Any:
@@ -70,6 +77,15 @@ class LoweredKernels:
         if module_name in cpu_dispatch.SETS:  # which calls them, and must not get another library's
             source = _KERNEL.sub("define protected ", source)
         return module if source == original else library_export.module_from(source.encode())
+
+
+def _effort(bundle: tuple[type | str, list[_NamedFunction]]) -> int:
+    """Roughly, the milliseconds that LLVM takes over a function of TVM's, or layers of one kind."""
+    kind, functions = bundle
+    if isinstance(kind, str):
+        return 40
+    has_products = issubclass(kind, WindowLayer | Expansion | DenseProduct | MatrixProduct)
+    return 100 + 8 * len(functions) if has_products else 20 + 2 * len(functions)
 
 
 def mergeable(source: str) -> str:

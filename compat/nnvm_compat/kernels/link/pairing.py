@@ -60,11 +60,6 @@ def can_join(argument: Expr, reader: Expr, param: Expr) -> bool:
 
 def _depthwise(kernel: Expr, param: Expr) -> _Layer | None:
     """The kernel, if it is a depthwise layer that reads `param` only as its image."""
-    filters = (
-        p.checked_type for p in kernel.params if isinstance(p.checked_type, relay.TensorType)
-    )
-    if not any(len(x.shape) == 4 and x.shape[1] == 1 for x in filters):  # the quick way to say no
-        return None
     layer = _layer(kernel)
     if layer is None or key(layer.call.args[0]) != key(param):
         return None

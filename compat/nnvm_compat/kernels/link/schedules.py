@@ -22,6 +22,7 @@ from nnvm_compat.kernels.link.formulas import FusedOperators, extents, is_inlina
 from nnvm_compat.kernels.link.layer_calls import ENTRY, STAND_IN, FusedLayer
 from nnvm_compat.kernels.routines.formula import FLOAT, sums_of
 
+_PRAGMA = f"pragma_{STAND_IN}"
 _WIDEST_VECTOR = 32
 _WORTH_THREADS = 2**14  # elements
 _WORTH_A_KERNEL = 2**12
@@ -151,55 +152,47 @@ def _schedule_loops(stage: Any, group: Sequence[Any]) -> None:
         stage.parallel(stage.fuse(*[*outer, part][:count]))
 
 
-def calling_layers() -> Any:
-    """The lowering pass that replaces each stand-in's loops with its call. It is for phase 0."""
+def calling_layers(leaves_entries: bool) -> Any:
+    """The lowering pass, for phase 0, that replaces each stand-in's loops with its call.
+
+    If it `leaves_entries`, a function that only calls a layer gives way to an `EntryPoint`.
+    """
 
     def replace(node: Any) -> Any:
-        return _checked(node.value) if node.attr_key == f"pragma_{STAND_IN}" else None
+        return _checked(node.value) if node.attr_key == _PRAGMA else None
 
     def transform(function: Any, _module: object, _context: object) -> Any:
+        if leaves_entries and (entry := _as_entry(function)):
+            empty = tir.PrimFunc([], tir.Evaluate(0), attrs=function.attrs)
+            return empty.with_attr(ENTRY, entry.to_text())
         body = tir.stmt_functor.ir_transform(function.body, replace, None, ["tir.AttrStmt"])
         return function.with_body(body)
 
     return tir.transform.prim_func_pass(transform, opt_level=0)
 
 
-def leaving_entries() -> Any:
-    """The last lowering pass, which makes an entry point of a function that only calls a layer."""
-
-    def transform(function: Any, _module: object, _context: object) -> Any:
-        entry = _as_entry(function)
-        if entry is None:
-            return function
-        return tir.PrimFunc([], tir.Evaluate(0), attrs=function.attrs).with_attr(
-            ENTRY, entry.to_text()
-        )
-
-    return tir.transform.prim_func_pass(transform, opt_level=0)
-
-
 def _as_entry(function: Any) -> EntryPoint | None:
     body = function.body
-    while isinstance(body, tir.AttrStmt | tir.DeclBuffer):
+    bound = {}  # an external call has buffers of its own, which stand for the function's
+    while isinstance(body, tir.AttrStmt | tir.BufferRealize):
+        key = body.attr_key if isinstance(body, tir.AttrStmt) else ""
+        if key == _PRAGMA:
+            break
+        if key == "buffer_bind_scope":
+            own, real = body.node
+            bound[own.data] = real
         body = body.body
-    call = (
-        body.value
-        if isinstance(body, tir.LetStmt) and isinstance(body.body, tir.AssertStmt)
-        else None
-    )
+    call = body.value if isinstance(body, tir.AttrStmt | tir.LetStmt) else None
     if not isinstance(call, tir.Call) or call.op.name != "tir.call_extern":
         return None
     name, *addresses = call.args
-    buffers = [function.buffer_map[param] for param in function.params]
-    if not name.value.startswith(STAND_IN) or any(buffer.dtype != "float32" for buffer in buffers):
+    if not name.value.startswith(STAND_IN):
         return None
-    positions = {buffer.data: position for position, buffer in enumerate(buffers)}
-    starts = [
-        address.args[0].buffer.data if address.op.name == "tir.address_of" else address.args[1]
-        for address in addresses
-    ]
-    return EntryPoint(
-        name.value,
-        [[*extents(buffer)] for buffer in buffers],
-        [positions[start] for start in starts],
-    )
+    by_param = function.buffer_map
+    buffers = [by_param[param] for param in function.params]
+    passed = [bound[x.args[1]] if bound else x.args[0].buffer for x in addresses]
+    positions = {buffer.handle.value: position for position, buffer in enumerate(buffers)}
+    if any(buffer.dtype != FLOAT for buffer in buffers):
+        return None
+    shapes = [[*extents(buffer)] for buffer in buffers]
+    return EntryPoint(name.value, shapes, [positions[buffer.handle.value] for buffer in passed])

@@ -65,7 +65,23 @@ def _offer(operator: str, plan: Planner | None) -> None:
             choices.add_implementation(ways[0].compute, schedule, "nnvm.loops")
         return choices
 
-    generic.register(choose, [OWN_KERNELS])
+    latest: list[tuple[Any, Any]] = [(None, None)]
+
+    def choose_once(attrs: Any, inputs: Sequence[Any], out_type: Any, target: Any) -> Any:
+        known, choices = latest[0]
+        if target != known:  # each build has a target object of its own
+            choices = choose(attrs, inputs, out_type, target)
+            latest[0] = target, choices
+        return choices
+
+    is_uniform = not plan and _is_elementwise(relay.op.get(operator))
+    generic.register(choose_once if is_uniform else choose, [OWN_KERNELS])
+
+
+def _is_elementwise(operator: Any) -> bool:
+    """Whether it is one of those that have one implementation, whatever their operands."""
+    has_compute = operator.get_attr("FTVMCompute") is not None
+    return has_compute and int(operator.get_attr("TOpPattern")) <= OpPattern.BROADCAST
 
 
 def _as_type(compute: Compute, dtype: str, *_: object) -> list[Any]:

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from nnvm_compat.kernels.language import Callee, Floats, Index, Scratch, Table, cpu, loop
+from nnvm_compat.kernels.language import Callee, Floats, Index, Scratch, cpu, loop, when
 from nnvm_compat.kernels.routines import products
 from nnvm_compat.kernels.routines.arithmetic import Arithmetic
-from nnvm_compat.kernels.routines.products import LeftMatrix, Sums
+from nnvm_compat.kernels.routines.products import LeftMatrix, RightMatrix, Sums
 
 
 def count(positions: int, outputs: int) -> int:
@@ -22,13 +22,16 @@ class Leftover(NamedTuple):
     dot: Callee
     columns: Index  # in scratch
 
-    def gather(self, pixels: Floats, offsets: Table, depth: Index, scratch: Floats) -> None:
+    def gather(self, pixels: RightMatrix, depth: Index, scratch: Floats) -> None:
         """Copy what each pixel's reduction reads into a column."""
         with loop(self.total) as pixel:
-            source = pixels + (self.first + pixel)
+            source = pixels.start + (self.first + pixel)
             column = scratch + (self.columns + pixel * depth)
             with loop(depth) as k:
-                (column + k).store((source + offsets[k]).load())
+                offset = [k * pixels.row_step]
+                with when(pixels.offsets.is_null().equals(0), offset):
+                    offset[0] = pixels.offsets[k]
+                (column + k).store((source + offset[0]).load())
 
     def multiply(self, left: LeftMatrix, depth: Index, sums: Sums, scratch: Floats) -> None:
         with loop(self.total) as pixel:

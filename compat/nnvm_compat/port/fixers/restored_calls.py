@@ -190,7 +190,7 @@ ADAPTERS: dict[str, OldForm | Elsewhere] = {
     ),
     "tvm.topi.undilated_by_default": OldForm(test=_lacks_dilation),
     "tvm.topi.without_output_padding": Elsewhere("the argument is added here"),
-    "workarounds.interrupts.checking": _ERRORS,
+    "workarounds.quick_calls.selecting": _ERRORS,
     "workarounds.operator_overrides.of_attributes": _INTERNAL,
     "workarounds.operator_overrides.of_generics": _INTERNAL,
     "workarounds.operator_overrides.of_intrinsics": _INTERNAL,

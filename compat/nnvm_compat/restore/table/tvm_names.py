@@ -169,12 +169,11 @@ CHANGES = (
     adapted(
         "tvm.rpc.client", "TrackerSession._connect", "", "tvm.device_errors.advising_on_failure"
     ),
-    # Called once for each operator that is lowered, in whichever thread.
     adapted(
         "tvm.relay.backend.te_compiler",
         "select_implementation",
         "",
-        "workarounds.interrupts.checking",
+        "workarounds.quick_calls.selecting",
     ),
     # Targets
     adapted("tvm.target.target", "Target.__init__", "-mtriple=", "tvm.targets.reading_old_text"),
