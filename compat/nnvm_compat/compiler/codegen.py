@@ -118,7 +118,9 @@ def generate(function: Expr, target: Any, module_name: str = "default") -> Gener
     is_untuned = is_ours and isinstance(autotvm.DispatchContext.current, autotvm.FallbackContext)
     with (
         quick_calls.untuned() if is_untuned else contextlib.nullcontext(),
-        retyping.skipped(function, opt_level=0, disabled_pass=_ALREADY_DONE, config=config),
+        retyping.skipped(
+            function, is_ours, opt_level=0, disabled_pass=_ALREADY_DONE, config=config
+        ),
         withholding as tir,
     ):
         text, module, constants = relay.build_module.BuildModule().build(

@@ -15,13 +15,16 @@ from nnvm_compat.toolchain import tvm
 
 _INFER_TYPE = "InferType"
 _LABELLING = "LabelOps"  # it adds attributes that a deploy graph of ours drops, and types it again
+_PLACING = "PlanDevicesCore"  # with one device, it copies expressions with their types
 _LOWERING = "LowerTE"
 
 _thread = threading.local()
 
 
 @contextlib.contextmanager
-def skipped(typed: Expr | None = None, **settings: object) -> Iterator[None]:
+def skipped(
+    typed: Expr | None = None, has_one_device: bool = False, **settings: object
+) -> Iterator[None]:
     """A `PassContext` in which InferType skips its own last result, which at first is `typed`.
 
     The settings that are not given stay as they are.
@@ -35,6 +38,7 @@ def skipped(typed: Expr | None = None, **settings: object) -> Iterator[None]:
     }
     # TVM changes in place only what nothing else holds, so the same object is the same function.
     _thread.typed = [] if typed is None else [typed]
+    _thread.has_one_device = has_one_device
     try:
         with tvm.transform.PassContext(**inherited | settings, instruments=[_instrument()]):
             yield
@@ -57,7 +61,7 @@ def _instrument() -> Any:
             return [*map(key, module.functions.values())] != [*map(key, _thread.typed)]
 
         def run_after_pass(self, module: Any, info: Any) -> None:
-            if info.name == _INFER_TYPE:
+            if info.name == _INFER_TYPE or (info.name == _PLACING and _thread.has_one_device):
                 _thread.typed = [*module.functions.values()]
 
     return SkipRetyping()
