@@ -110,6 +110,24 @@ def expansion(draw):
     return draw.follow(sym.conv2d(x, channels=channels, groups=channels, **window))
 
 
+def column(draw):
+    """Layers along a signal that is stored as a column, and along a sentence of embeddings."""
+    length, channels, width = draw.randint(30, 300), draw.count(70), draw.randint(2, 40)
+    window = {"strides": (draw.randint(1, 3), 1), "padding": (draw.randint(0, 2), 0)}
+    size = draw.randint(3, 5)
+    signal = draw.tensor(draw.randint(1, 3), channels, length, 1)
+    sentence = draw.tensor(draw.randint(1, 3), 1, length, width)
+    layer = {"channels": channels, "kernel_size": (size, 1)}
+    return sym.Group([
+        draw.follow(sym.conv2d(signal, **layer, **window)),
+        sym.conv2d(signal, **layer, dilation=(draw.randint(1, 2), 1)),
+        sym.conv2d(signal, groups=channels, **layer, **window),
+        sym.avg_pool2d(signal, pool_size=(size, 1), count_include_pad=size > 3, **window),
+        sym.max_pool2d(signal, pool_size=(size, 1), **window),
+        draw.follow(sym.conv2d(sentence, channels=channels, kernel_size=(size, width), **window)),
+    ])  # fmt: skip
+
+
 def transposed(draw):
     groups = draw.choice([1, 1, 2])
     layout = draw.layout()
@@ -210,6 +228,7 @@ KINDS = (
     dilated,
     one_window,
     expansion,
+    column,
 )
 
 

@@ -27,6 +27,25 @@ class CpuKernel(Protocol):
     def write(self, inputs: list[Floats], epilogue: Epilogue) -> None: ...
 
 
+@dataclass(frozen=True)
+class Reshaped:
+    """A kernel whose result has another shape, with the same channels."""
+
+    kernel: CpuKernel
+    shape: tuple[int, ...]
+
+    @property
+    def channels_last(self) -> bool:
+        return self.kernel.channels_last
+
+    def write(self, inputs: list[Floats], epilogue: Epilogue) -> None:
+        self.kernel.write(inputs, epilogue)
+
+
+def reshaped(kernel: CpuKernel, shape: tuple[int, ...]) -> CpuKernel:
+    return kernel if kernel.shape == shape else Reshaped(kernel, shape)
+
+
 class WeightSteps(NamedTuple):
     """The strides of a convolution's weights, in words."""
 

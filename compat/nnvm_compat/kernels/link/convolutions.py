@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvm import te, tir, topi
@@ -11,11 +11,12 @@ from nnvm_compat.kernels.language import ceil_div
 from nnvm_compat.kernels.layers import channelwise, moves, winograd
 from nnvm_compat.kernels.layers.channels_last import ChannelsLastConvolution
 from nnvm_compat.kernels.layers.dense import DenseProduct
-from nnvm_compat.kernels.layers.kernel import ConvolutionLayer, WeightSteps
+from nnvm_compat.kernels.layers.kernel import ConvolutionLayer, CpuKernel, WeightSteps, reshaped
 from nnvm_compat.kernels.layers.planar import PlanarConvolution
 from nnvm_compat.kernels.link.formulas import extents
 from nnvm_compat.kernels.link.rewrites import MOST_ELEMENTS
 from nnvm_compat.kernels.link.schedules import stand_in
+from nnvm_compat.kernels.routines.arithmetic import Arithmetic
 from nnvm_compat.kernels.routines.window_axes import WindowAxis
 
 _TO_CHANNELS_LAST = (0, 2, 3, 1)
@@ -44,17 +45,24 @@ def transposed(tensor: Any, order: Sequence[int]) -> Any:
 
 def convolved(conv: ConvolutionLayer, data: Any, weight: Any, order: str) -> Any:
     """The result of the kernel that best suits a convolution."""
-    sums = conv.arithmetic.value
+    sums, shape = conv.arithmetic.value, conv.shape
     is_forward = type(conv.y) is WindowAxis
+    if is_forward and (row := _as_row(conv)):
+        data = transposed(data, (0, 1, 3, 2)) if conv.x.extent > 1 else data
+        conv = row
+
+    def computed(layer: ConvolutionLayer, kind: Callable[..., CpuKernel], weights: Any) -> Any:
+        return stand_in(reshaped(layer.computed_by(kind), shape), [data, weights], sums)
+
     is_depthwise = conv.outputs == conv.inputs == 1 and channelwise.can_unroll(conv)
     if is_forward and is_depthwise:
         if conv.channels_last and conv.steps.group != 1:
             weight = topi.transpose(weight, [*map(order.index, "HWIO")])
             steps = WeightSteps(1, 1, conv.groups, conv.x.size * conv.groups, conv.groups)
             conv = dataclasses.replace(conv, steps=steps)
-        return stand_in(conv.computed_by(channelwise.Depthwise), [data, weight], sums)
+        return computed(conv, channelwise.Depthwise, weight)
     if winograd.suits(conv):
-        return stand_in(conv.computed_by(winograd.WinogradConvolution), [data, weight], sums)
+        return computed(conv, winograd.WinogradConvolution, weight)
     if is_forward and order == "OIHW" and _is_dense(conv):
         depth = conv.inputs * conv.y.size * conv.x.size
         product = DenseProduct(conv.batch, depth, conv.outputs, conv.arithmetic)
@@ -63,12 +71,40 @@ def convolved(conv: ConvolutionLayer, data: Any, weight: Any, order: str) -> Any
     if is_forward and (undilated := _undilated(conv)):
         return _in_phases(conv, undilated, data, weight)
     if not conv.channels_last:
-        return stand_in(conv.computed_by(PlanarConvolution), [data, weight], sums)
+        return computed(conv, PlanarConvolution, weight)
     if is_forward and "O" in (order[0], order[-1]) and (conv.groups == 1 or conv.outputs >= 16):
-        return stand_in(conv.computed_by(ChannelsLastConvolution), [data, weight], sums)
+        return computed(conv, ChannelsLastConvolution, weight)
     planar = dataclasses.replace(conv, channels_last=False).computed_by(PlanarConvolution)
     result = stand_in(planar, [transposed(data, _TO_PLANAR), weight], sums)
     return transposed(result, _TO_CHANNELS_LAST)
+
+
+def _as_row(conv: ConvolutionLayer) -> ConvolutionLayer | None:
+    """An NCHW layer whose result is a column, turned so that vectors can run along that.
+
+    NNVM had no convolution in one dimension, so signals and sentences come in this shape. If the
+    window is as wide as a single channel, its columns become the channels of the transposed image.
+    """
+    x, steps = conv.x, conv.steps
+    if (
+        conv.channels_last
+        or conv.y.result == 1
+        or (x.result, x.size, x.dilation, x.before) != (1, x.extent, 1, 0)
+    ):
+        return None
+    turned = dataclasses.replace(
+        conv,
+        y=WindowAxis(1, 1),
+        x=conv.y,
+        steps=steps._replace(row=conv.y.size * steps.row, column=steps.row),
+    )
+    if x.extent == 1:
+        return turned
+    if conv.groups * conv.inputs > 1 or conv.arithmetic is not Arithmetic.FLOATS:
+        return None
+    return dataclasses.replace(
+        turned, inputs=x.size, steps=turned.steps._replace(input=steps.column)
+    )
 
 
 def _is_dense(conv: ConvolutionLayer) -> bool:
@@ -85,7 +121,8 @@ def _undilated(conv: ConvolutionLayer) -> ConvolutionLayer | None:
     A phase holds every `dilation`-th row and column of the padded image.
     """
     phases = conv.y.dilation * conv.x.dilation
-    if phases == 1 or conv.y.stride * conv.x.stride > 1 or conv.groups > 1:
+    saves_little = min(conv.y.size, conv.x.size) == 1
+    if phases == 1 or saves_little or conv.y.stride * conv.x.stride > 1 or conv.groups > 1:
         return None
     results = [ceil_div(axis.result, axis.dilation) for axis in (conv.y, conv.x)]
     y, x = (

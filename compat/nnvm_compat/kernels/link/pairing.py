@@ -54,8 +54,12 @@ def can_join(argument: Expr, reader: Expr, param: Expr) -> bool:
     name = "_".join(["fused", *first.operators, *second.operators]).replace(
         _CONVOLUTION, POINTWISE, 1
     )
-    is_named_whole = len(name) <= LONGEST_RELAY_NAME
-    return is_named_whole and expansion.result_rows(first.weight[1], *second.axes) is not None
+    is_legible = len(name) <= LONGEST_RELAY_NAME
+    if not is_legible:  # `recover` soon guesses an ending that the name has shown before
+        kept = name[:LONGEST_RELAY_NAME]
+        is_legible = first.operators == second.operators and f"{_CONVOLUTION}_" in kept
+    y, x = second.axes
+    return is_legible and x.result > 1 and expansion.result_rows(first.weight[1], y, x) is not None
 
 
 def _depthwise(kernel: Expr, param: Expr) -> _Layer | None:

@@ -13,7 +13,13 @@ from nnvm_compat.backends.relay.target_keys import OWN_KERNELS, without_own_kern
 from nnvm_compat.kernels.layers import channelwise, interpolation, moves, normalising
 from nnvm_compat.kernels.layers.channels_last import MatrixProduct
 from nnvm_compat.kernels.layers.dense import BatchedProduct, DenseProduct
-from nnvm_compat.kernels.layers.kernel import ConvolutionLayer, CpuKernel, WeightSteps, WindowLayer
+from nnvm_compat.kernels.layers.kernel import (
+    ConvolutionLayer,
+    CpuKernel,
+    WeightSteps,
+    WindowLayer,
+    reshaped,
+)
 from nnvm_compat.kernels.layers.pairs import Pairs
 from nnvm_compat.kernels.layers.planar import PlanarConvolution
 from nnvm_compat.kernels.layers.reductions import Mean
@@ -170,18 +176,23 @@ def _pooling(is_mean: bool) -> Planner:
             return None
         images = [_by_letter(layout, each) for each in (extents(inputs[0]), shape)]
         y, x = _axes(WindowAxis, attrs, images, attrs.pool_size)
+        padding = [*map(int, attrs.padding)] if is_mean and attrs.count_include_pad else [0]
+        top, left, bottom, right = padding * (4 // len(padding))
+        counted = range(-top, y.extent + bottom), range(-left, x.extent + right)
+        if layout == "NCHW" and x.extent == x.result == 1 < y.result:  # vectors run along rows
+            y, x, counted = x, y, (counted[1], counted[0])
         windows = images[0]["N"], images[0]["C"], 1, 1, y, x, layout == "NHWC"
         is_dilated_mean = is_mean and y.dilation * x.dilation > 1
         if is_dilated_mean or not channelwise.can_unroll(WindowLayer(*windows)):
             return None
-        if not is_mean:
-            if may_pool_only_padding(attrs):
-                return None
-            return lambda: stand_in(channelwise.MaxPooling(*windows), inputs)
-        padding = [int(side) if attrs.count_include_pad else 0 for side in attrs.padding]
-        top, left, bottom, right = padding * (4 // len(padding))
-        counted = range(-top, y.extent + bottom), range(-left, x.extent + right)
-        return lambda: stand_in(channelwise.MeanPooling(*windows, counted), inputs)
+        if not is_mean and may_pool_only_padding(attrs):
+            return None
+        kernel = (
+            channelwise.MeanPooling(*windows, counted)
+            if is_mean
+            else channelwise.MaxPooling(*windows)
+        )
+        return lambda: stand_in(reshaped(kernel, shape), inputs)
 
     return plan
 
