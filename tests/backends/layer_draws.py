@@ -6,6 +6,7 @@ import random
 import numpy as np
 
 import nnvm.symbol as sym
+from nnvm import _symbol_internal as internal
 from nnvm import graph
 from nnvm.compiler import graph_util
 from nnvm_compat.ir import dtypes
@@ -94,6 +95,13 @@ def one_window(draw):
     return draw.follow(sym.conv2d(image, channels=draw.count(200), kernel_size=size))
 
 
+def few_windows(draw):
+    attrs = {**draw.window(), "channels": draw.randint(32, 50), "kernel_size": draw.pair(8, 9)}
+    attrs["dilation"] = draw.randint(1, 2), 1
+    image = draw.tensor(draw.count(5), draw.count(20), draw.randint(17, 22), draw.randint(9, 11))
+    return draw.follow(sym.conv2d(image, **attrs))
+
+
 def depthwise(draw):
     channels = draw.count(100)
     attrs = {"channels": channels, "groups": channels, **draw.window()}
@@ -154,6 +162,22 @@ def pooling(draw):
     if draw.random() < 0.5:
         return sym.max_pool2d(image, layout=layout, **attrs)
     return sym.avg_pool2d(image, layout=layout, count_include_pad=draw.random() < 0.5, **attrs)
+
+
+def pool_gradient(draw):
+    size = draw.pair(1, 4)
+    attrs = {"pool_size": size, "strides": draw.pair(1, 3)}
+    attrs["padding"] = [draw.randrange(size[axis % 2]) for axis in range(4)]
+    image = draw.image("NCHW", draw.count(20), 4, 30)
+    pooled = sym.max_pool2d(sym.round(3 * image), **attrs)  # with ties
+    return draw.follow(
+        internal._max_pool2d_grad(sym.tanh(pooled), sym.round(3 * image), pooled, **attrs)
+    )
+
+
+def channel_statistics(draw):
+    image = draw.tensor(draw.randint(2, 9), draw.randint(6, 40), *draw.pair(19, 30))
+    return sym.Group([sym.sum(image, axis=(0, 2, 3)), sym.mean(image * image, axis=(0, 2, 3))])
 
 
 def image_mean(draw):
@@ -229,6 +253,9 @@ KINDS = (
     one_window,
     expansion,
     column,
+    few_windows,
+    pool_gradient,
+    channel_statistics,
 )
 
 

@@ -43,6 +43,7 @@ def test_the_tiles_of_any_cpu(seed, monkeypatch):
         "Depthwise",
         "Expansion",
         "MatrixProduct",
+        "MaxPoolGradient",
         "Pairs",
         "PlanarConvolution",
         "Softmax",

@@ -308,3 +308,25 @@ def test_an_infinite_pixel_makes_no_nan_in_any_kernel(layout):
     for actual, expected in zip(run(net, inputs), run(net, inputs, target=RELAYS_OWN), strict=True):
         assert not np.isnan(actual).any() and np.isfinite(actual[1]).all()
         close(actual, expected, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels"),
+    [("int8", 226), ("int8", 228), ("int8", 910), ("uint8", 56), ("uint8", 228)],
+)
+def test_tiles_of_bytes_are_exact_at_the_ends_of_their_range(dtype, channels):
+    """Each count of channels is at the limit of a size of tile."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    signs = np.random.default_rng(0).random((1, 1, 24, 24)) < 0.5
+    signs[..., :6, :6] = dtype == "int8"
+    data = np.where(signs, low, high).astype(dtype).repeat(channels, 1)
+    weight = np.full((64, channels, 3, 3), low or high, dtype)
+    weight[1::2, :, 1] = high if low else 0
+    net = sym.conv2d(
+        sym.Variable("x"), sym.Variable("w"), channels=64, kernel_size=(3, 3), use_bias=False,
+        out_dtype="int32",
+    )  # fmt: skip
+    result = run(net, {"x": data, "w": weight})
+    windows = np.lib.stride_tricks.sliding_window_view(data[0, 0].astype("int64"), (3, 3))
+    expected = np.einsum("hwij,oij->ohw", windows, weight[:, 0].astype("int64")) * channels
+    np.testing.assert_array_equal(result[0], expected)

@@ -68,6 +68,7 @@ class WindowLayer:
     x: WindowAxis
     channels_last: bool
     arithmetic: Arithmetic = field(default=Arithmetic.FLOATS, kw_only=True)
+    largest_product: int | None = field(default=None, kw_only=True)  # known where both are bytes
 
     @property
     def shape(self) -> tuple[int, ...]:

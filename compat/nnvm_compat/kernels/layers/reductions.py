@@ -1,4 +1,4 @@
-"""Sums and means over neighbouring axes, such as those of an image."""
+"""Sums and means, also of squares, over neighbouring axes, such as those of an image."""
 
 import math
 from dataclasses import dataclass
@@ -60,6 +60,7 @@ class Mean:
     pixels: int
     channels_last: bool
     divisor: int
+    squares: bool = False  # it sums the values' squares
 
     def write(self, inputs: list[Floats], epilogue: Epilogue) -> None:
         batch = self.batch
@@ -79,7 +80,7 @@ class Mean:
             pixel_step=channels if self.channels_last else 1,
             blocks=window_axes.bands(channels, block),
             run=_MOST_TERMS * (1 if self.channels_last else _SUMS_IN_FLIGHT * lanes),
-            add_up=add_up.variant(),
+            add_up=add_up.variant(squares=self.squares),
             totals=scratch.take(2 * block),
             epilogue=epilogue,
         )
@@ -120,8 +121,15 @@ def _store_means(plan: _Plan, image: Floats, count: Index, means: Floats) -> Non
         (means + channel).store(mean.cast("fptrunc", "float"))
 
 
+def _term(place: Floats, lanes: int, squares: bool) -> Number:
+    value = place.load(lanes)
+    return value * value if squares else value
+
+
 @Routine
-def _of_rows(image: Floats, pixels: Index, row_step: Index, count: Index, sums: Floats) -> None:
+def _of_rows(
+    image: Floats, pixels: Index, row_step: Index, count: Index, sums: Floats, *, squares: bool
+) -> None:
     """Store the sums of `count` channels of an NCHW image."""
     lanes = cpu().lanes
     with loop(count) as channel:
@@ -132,16 +140,19 @@ def _of_rows(image: Floats, pixels: Index, row_step: Index, count: Index, sums: 
             steps = (pixels - done) // (ways * lanes)
             with loop(steps, totals) as step:
                 for way in range(ways):
-                    totals[way] += (row + (done + step * (ways * lanes)) + way * lanes).load(lanes)
+                    at = row + (done + step * (ways * lanes)) + way * lanes
+                    totals[way] += _term(at, lanes, squares)
             done += steps * (ways * lanes)
         total = [products.folded(sum(totals[1:], totals[0]), 1, Number.__add__)]
         with loop(pixels - done, total) as step:
-            total[0] += (row + (done + step)).load()
+            total[0] += _term(row + (done + step), 1, squares)
         (sums + channel).store(total[0])
 
 
 @Routine
-def _of_columns(image: Floats, pixels: Index, row_step: Index, count: Index, sums: Floats) -> None:
+def _of_columns(
+    image: Floats, pixels: Index, row_step: Index, count: Index, sums: Floats, *, squares: bool
+) -> None:
     """Store the sums of `count` channels of an NHWC image.
 
     Vectors may overlap, so each pixel's sums go to the other of two rows, ending in the first.
@@ -150,5 +161,5 @@ def _of_columns(image: Floats, pixels: Index, row_step: Index, count: Index, sum
     for lanes in copies.by_width(count):
         with loop(pixels) as pixel, copies.along(count, lanes) as at:
             side = ((pixels - pixel) & index(1)) * count
-            value = (image + (pixel * row_step + at)).load(lanes)
+            value = _term(image + (pixel * row_step + at), lanes, squares)
             (sums + (count - side + at)).store((sums + (side + at)).load(lanes) + value)

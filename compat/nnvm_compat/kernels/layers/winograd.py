@@ -6,6 +6,7 @@ threads; the other follows a block at a time.
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -73,12 +74,23 @@ def _axes(conv: ConvolutionLayer) -> tuple[TileAxis, TileAxis] | None:
     Rounding grows with the points of both axes together, so one alone may have more.
     """
     sizes = conv.y.size, conv.x.size
+    if conv.arithmetic is not Arithmetic.FLOATS:
+        return _exact_axes(conv) if sizes == (3, 3) else None
     if min(sizes) > 1 and max(sizes) <= _MOST_TAPS:
         return TileAxis(6, sizes[0]), TileAxis(6, sizes[1])
     if min(sizes) > 1 or not 1 < max(sizes) <= _MOST_TAPS_ALONE:
         return None
     y, x = (TileAxis(1 if size == 1 else 8 if size <= _MOST_TAPS else 10, size) for size in sizes)
     return y, x
+
+
+def _exact_axes(conv: ConvolutionLayer) -> tuple[TileAxis, TileAxis] | None:
+    """The largest tile that leaves room for any sum of a 3x3 layer of bytes."""
+    if conv.largest_product is None:
+        return None
+    largest_sum = 9 * 2 * conv.inputs * conv.largest_product
+    tiles = ((TileAxis(rows, 3, is_exact=True), TileAxis(6, 3, is_exact=True)) for rows in (6, 4))
+    return next((x for x in tiles if largest_sum << winograd_tiles.lost_bits(*x) < 2**31), None)
 
 
 def suits(conv: ConvolutionLayer) -> bool:
@@ -89,8 +101,6 @@ def suits(conv: ConvolutionLayer) -> bool:
     axes = _axes(conv)
     is_plain = all(type(a) is WindowAxis and a.stride == a.dilation == 1 for a in (conv.y, conv.x))
     if axes is None or not is_plain or min(conv.inputs, conv.outputs) < CHANNELS:
-        return False
-    if conv.arithmetic is not Arithmetic.FLOATS:
         return False
     y, x = axes
     taps = y.taps * x.taps
@@ -237,6 +247,7 @@ class WinogradConvolution(ConvolutionLayer):
         own = scratch.take(image_size if shares_weights else weights_size)
         cycles = tiles * points * self.inputs * self.outputs / cpu().lanes / 2
         each_tile = products.prefetch_iterations(block_inputs, block_outputs, height)
+        tile_row = functools.partial(products.tile_row, height=height, arithmetic=self.arithmetic)
         shared_size = weights_size if shares_weights else image_size
         with threads.workspace(shared_size + CHANNELS) as shared:
             spoilt = shared + shared_size
@@ -265,14 +276,16 @@ class WinogradConvolution(ConvolutionLayer):
                 energies=energies,
                 height=height,
                 tile_starts=table(products.row_starts(tiles, height, block_inputs)),
-                multiply=products.tile_row(block_outputs, height),
-                multiply_last=products.tile_row((self.outputs - 1) % block_outputs + 1, height),
+                multiply=tile_row(block_outputs),
+                multiply_last=tile_row((self.outputs - 1) % block_outputs + 1),
                 iterations=points * block_tiles // height * each_tile,
             )
             pieces = input_blocks * output_blocks if shares_weights else tiles
             threads.parallel_for(_transform_shared, plan, pieces, shared_size / 2, preparing)
             threads.parallel_for(_convolve, plan, tile_blocks * output_blocks, cycles, scratch)
             is_spoilt = spoilt.load().differs(0)
+        if x.is_exact:
+            return
         with when(is_spoilt):
             self.computed_by(
                 ChannelsLastConvolution if self.channels_last else PlanarConvolution
@@ -333,8 +346,10 @@ def _tile(y: TileAxis, x: TileAxis) -> _Tile:
         of_inputs=winograd_tiles.inputs.variant(y=y, x=x),
         of_weights=winograd_tiles.weights.variant(y=y, x=x),
         of_products=winograd_tiles.results.variant(y=y, x=x),
-        add_energies=winograd_tiles.add_energies.variant(y=y, x=x),
-        judge=winograd_tiles.judge.variant(y=y, x=x),
+        add_energies=Callee("null")
+        if x.is_exact
+        else winograd_tiles.add_energies.variant(y=y, x=x),
+        judge=Callee("null") if x.is_exact else winograd_tiles.judge.variant(y=y, x=x),
     )
 
 
@@ -483,6 +498,7 @@ def _transform_image(plan: _Plan, tiles: JobRange, target: Floats, scratch: Floa
     tile = plan.tile
     strip = scratch + plan.strip
     plane = image.rows * image.columns
+    rounds = tile.judge.is_null().equals(0)
     with tiles.by_rows(plan.tiles.across) as (number, run):
         n, down = divide(number, plan.tiles.down)
         top = down * tile.rows - image.top
@@ -511,8 +527,10 @@ def _transform_image(plan: _Plan, tiles: JobRange, target: Floats, scratch: Floa
             place = first + (block * plan.of_image.block_step + within)
             points = View(place, plan.of_image.point_step, plan.block_inputs)
             tile.of_inputs(strip, pitch, points, run.total)
-            tile.add_energies(strip, width, scratch + plan.energies, step)
-        tile.judge(scratch + plan.energies, run.total, plan.spoilt)
+            with when(rounds):
+                tile.add_energies(strip, width, scratch + plan.energies, step)
+        with when(rounds):
+            tile.judge(scratch + plan.energies, run.total, plan.spoilt)
 
 
 def _store_results(

@@ -21,6 +21,9 @@ from nnvm_compat.kernels.routines.window_axes import WindowAxis
 
 _TO_CHANNELS_LAST = (0, 2, 3, 1)
 _TO_PLANAR = (0, 3, 1, 2)
+_WIDE_WINDOW = 8
+_WORTH_WINDOWS = 32  # outputs
+_MOST_IN_WINDOWS = 2**24  # floats
 _WORTH_PHASES = 64  # channels
 _MOST_OVERHANG = 1.3  # of the phases together, past the result
 
@@ -68,6 +71,8 @@ def convolved(conv: ConvolutionLayer, data: Any, weight: Any, order: str) -> Any
         product = DenseProduct(conv.batch, depth, conv.outputs, conv.arithmetic)
         rows = stand_in(product, [data, weight], sums)
         return te.compute(conv.shape, lambda image, channel, _y, _x: rows[image, channel])
+    if is_forward and order == "OIHW" and _has_few_windows(conv):
+        return _by_windows(conv, data, weight)
     if is_forward and (undilated := _undilated(conv)):
         return _in_phases(conv, undilated, data, weight)
     if not conv.channels_last:
@@ -115,6 +120,37 @@ def _is_dense(conv: ConvolutionLayer) -> bool:
     return covers and conv.groups == 1 and not conv.channels_last
 
 
+def _has_few_windows(conv: ConvolutionLayer) -> bool:
+    """Whether an NCHW layer's windows fill vectors better than its results, as a gradient's do."""
+    is_plain = conv.groups == 1 and not conv.channels_last and conv.arithmetic is Arithmetic.FLOATS
+    is_wide = conv.x.size >= max(_WIDE_WINDOW, conv.x.result) and conv.y.size > 1
+    repays_copy = (
+        conv.outputs >= _WORTH_WINDOWS and conv.products // conv.outputs <= _MOST_IN_WINDOWS
+    )
+    return is_plain and is_wide and repays_copy
+
+
+def _by_windows(conv: ConvolutionLayer, data: Any, weight: Any) -> Any:
+    """The result of a convolution, as the product of the weights with a copy of each window."""
+    y, x = conv.y, conv.x
+    after = [max(0, axis.span(axis.result) - axis.before - axis.extent) for axis in (y, x)]
+    padded = topi.nn.pad(data, (0, 0, y.before, x.before), (0, 0, *after))
+
+    def tap(image: Any, row: Any, column: Any, channel: Any, down: Any, across: Any) -> Any:
+        top, left = row * y.stride + down * y.dilation, column * x.stride + across * x.dilation
+        return padded[image, channel, top, left]
+
+    windows = te.compute((conv.batch, y.result, x.result, conv.inputs, y.size, x.size), tap)
+    count, depth = conv.batch * y.result * x.result, conv.inputs * y.size * x.size
+    sums = stand_in(DenseProduct(conv.outputs, depth, count), [weight, windows])
+    return te.compute(
+        conv.shape,
+        lambda image, output, row, column: sums[
+            output, (image * y.result + row) * x.result + column
+        ],
+    )
+
+
 def _undilated(conv: ConvolutionLayer) -> ConvolutionLayer | None:
     """A dilated convolution as a plain one on a batch of phases, if that suits Winograd's method.
 
@@ -122,6 +158,8 @@ def _undilated(conv: ConvolutionLayer) -> ConvolutionLayer | None:
     """
     phases = conv.y.dilation * conv.x.dilation
     saves_little = min(conv.y.size, conv.x.size) == 1
+    if conv.arithmetic is not Arithmetic.FLOATS:
+        return None
     if phases == 1 or saves_little or conv.y.stride * conv.x.stride > 1 or conv.groups > 1:
         return None
     results = [ceil_div(axis.result, axis.dilation) for axis in (conv.y, conv.x)]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tvm import te, tir
 
 from nnvm_compat.backends.relay.relay_walk import key
-from nnvm_compat.kernels.routines.formula import ELEMENTS, Formula, is_known, sums_of
+from nnvm_compat.kernels.routines.formula import ELEMENTS, FLOAT, Formula, is_known, sums_of
 
 Axes = tuple[int | None, ...]  # for each axis of a tensor, the result's that it runs along
 
@@ -50,6 +50,16 @@ def read(result: Any, sums: Any, channels_last: bool) -> FusedOperators | None:
         return FusedOperators(reader.tensor(result, reader.in_place), reader.tensors)
     except _UnreadableError:
         return None
+
+
+def squared_input(tensor: Any) -> Any | None:
+    """The tensor of which this is the square, element by element, if there is one."""
+    sources = [*tensor.op.input_tensors]
+    if len(sources) != 1 or not is_inlinable(tensor.op) or len(extents(tensor)) < 2:
+        return None
+    found = read(tensor, sources[0], channels_last=False)
+    square = Formula("Mul", (sums_of(FLOAT), sums_of(FLOAT)))
+    return sources[0] if found and found.formula == square else None
 
 
 class _Reader:

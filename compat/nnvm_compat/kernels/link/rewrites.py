@@ -1,7 +1,7 @@
 """Prepares a Relay function for our kernels.
 
 It takes out the transpositions that operators lower to for the sake of Relay's own kernels, and
-keeps work on an image from being fused into its upsampling, which would repeat it for each copy.
+keeps other work out of upsamplings and transpositions, whose kernels read memory.
 """
 
 import math
@@ -96,19 +96,21 @@ def _convolution(change: Expr, parts: list[Expr]) -> Expr | None:
     return out if bias is None else relay.nn.bias_add(out, bias, axis=3)
 
 
-def _enlargement(call: Expr, parts: list[Expr]) -> Expr | None:
-    """An upsampling of an image that is first stored, or None where that is so already."""
+def _from_memory(call: Expr, parts: list[Expr]) -> Expr | None:
+    """The call on an image that is first stored, or None where that is so already."""
     image = parts[0]
     is_large = math.prod(shape_of(call.checked_type)) >= _WORTH_STORING
-    is_fusible = op_name(image) not in (None, "repeat") and pattern(image) <= OpPattern.INJECTIVE
+    most = OpPattern.BROADCAST if op_name(call) == "transpose" else OpPattern.INJECTIVE
+    is_fusible = op_name(image) not in (None, "repeat") and pattern(image) <= most
     if not (is_large and is_fusible and call.checked_type.dtype == "float32"):
         return None
     return relay_walk.with_operands(call, [relay.annotation.stop_fusion(image), *parts[1:]])
 
 
 _RULES = {
-    "image.resize2d": _enlargement,
+    "image.resize2d": _from_memory,
     "layout_transform": _convolution,
     "nn.dense": _product,
-    "repeat": _enlargement,
+    "repeat": _from_memory,
+    "transpose": _from_memory,
 }

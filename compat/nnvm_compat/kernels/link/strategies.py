@@ -10,7 +10,7 @@ from tvm import autotvm, relay, te, topi
 
 from nnvm_compat.backends.relay.strict_strategies import may_pool_only_padding
 from nnvm_compat.backends.relay.target_keys import OWN_KERNELS, without_own_kernels
-from nnvm_compat.kernels.layers import channelwise, interpolation, moves, normalising
+from nnvm_compat.kernels.layers import channelwise, interpolation, moves, normalising, pool_gradient
 from nnvm_compat.kernels.layers.channels_last import MatrixProduct
 from nnvm_compat.kernels.layers.dense import BatchedProduct, DenseProduct
 from nnvm_compat.kernels.layers.kernel import (
@@ -23,6 +23,7 @@ from nnvm_compat.kernels.layers.kernel import (
 from nnvm_compat.kernels.layers.pairs import Pairs
 from nnvm_compat.kernels.layers.planar import PlanarConvolution
 from nnvm_compat.kernels.layers.reductions import Mean
+from nnvm_compat.kernels.link import formulas
 from nnvm_compat.kernels.link.convolutions import convolved, transposed, transposition
 from nnvm_compat.kernels.link.formulas import extents
 from nnvm_compat.kernels.link.rewrites import MOST_ELEMENTS, has_kernel_for
@@ -35,6 +36,7 @@ from nnvm_compat.ops.registrations import OpPattern
 _PRIORITY = 30  # above all of Relay's own; a tuning record outranks any priority
 _WORTH_A_KERNEL = 2**12  # elements, for an operator that only moves them
 _WORTH_A_SOFTMAX = 2**8
+_LARGEST_BYTES = {"int8": 128, "uint8": 255}  # in magnitude
 _REPEATED = "T_repeat"  # TOPI's name for the result
 _RELAYS_LOOPS = "injective.cpu"
 
@@ -151,6 +153,7 @@ def _convolution(kind: type[WindowAxis]) -> Planner:
             layout == "NHWC",
             WeightSteps(to_group, *steps),
             arithmetic=_arithmetic(inputs),
+            largest_product=math.prod(_LARGEST_BYTES.get(x.dtype, 0) for x in inputs) or None,
         )
         return functools.partial(convolved, conv, data, weight, order)
 
@@ -197,6 +200,17 @@ def _pooling(is_mean: bool) -> Planner:
     return plan
 
 
+def _pool_gradient(attrs: Any, inputs: Sequence[Any], shape: tuple[int, ...]) -> Compute | None:
+    taps = math.prod(map(int, attrs.pool_size))
+    if attrs.layout != "NCHW" or len(shape) != 4 or may_pool_only_padding(attrs):
+        return None
+    sides = zip(shape[2:], extents(inputs[0])[2:], attrs.pool_size, attrs.strides, strict=True)
+    befores = [*attrs.padding] * 2
+    y, x = (WindowAxis(*map(int, side), before=int(befores[n])) for n, side in enumerate(sides))
+    kernel = pool_gradient.MaxPoolGradient(shape, y, x)
+    return functools.partial(stand_in, kernel, inputs) if taps <= pool_gradient.MOST_TAPS else None
+
+
 def _global_mean(attrs: Any, inputs: Sequence[Any], shape: tuple[int, ...]) -> Compute | None:
     pixels = math.prod(extents(inputs[0])) // math.prod(shape)
     if attrs.layout not in ("NCHW", "NHWC") or len(shape) != 4 or pixels == 1:
@@ -215,15 +229,21 @@ def _reduction(is_mean: bool) -> Planner:
         pixels = math.prod(source) // math.prod(shape)
         if math.prod(source) < _WORTH_A_KERNEL or not axes or not shape:
             return None
-        if math.prod(source[axes[0] : axes[-1] + 1]) != pixels:  # a kept axis lies between
-            return None
-        has_columns = math.prod(source[axes[-1] + 1 :]) > 1
         divisor = pixels - bool(mean and attrs.unbiased) if is_mean else 1
-        batch = math.prod(source[: axes[0]]) if has_columns else 1
-        if mean:
-            deviation = topi.subtract(data, *mean)
-            data = topi.multiply(deviation, deviation)
-        return lambda: stand_in(Mean(shape, batch, pixels, has_columns, divisor), [data])
+        root = topi.subtract(data, *mean) if mean else formulas.squared_input(data)
+        is_square = root is not None
+        terms = data if root is None else root
+        if math.prod(source[axes[0] : axes[-1] + 1]) == pixels:
+            has_columns = math.prod(source[axes[-1] + 1 :]) > 1
+            batch = math.prod(source[: axes[0]]) if has_columns else 1
+            kernel = Mean(shape, batch, pixels, has_columns, divisor, is_square)
+            return lambda: stand_in(kernel, [terms])
+        if axes != [0, *(n for n in range(2, len(source)) if source[n] > 1)]:
+            return None
+        # Over all but the channels: each plane first, and then the batch.
+        planes = Mean(source[:2], 1, pixels // source[0], False, 1, is_square)
+        whole = Mean(shape, 1, source[0], True, divisor)
+        return lambda: stand_in(whole, [stand_in(planes, [terms])])
 
     return plan
 
@@ -348,6 +368,7 @@ _PLANNERS: dict[str, Planner] = {
     "nn.lrn": _along_axis(_response_norm),
     "nn.matmul": _product("nn.matmul"),
     "nn.max_pool2d": _pooling(is_mean=False),
+    "nn.max_pool2d_grad": _pool_gradient,
     "nn.softmax": _along_axis(lambda _, shape, axis: normalising.Softmax(shape, axis)),
     "repeat": _repeat,
     "sum": _reduction(is_mean=False),

@@ -2,6 +2,8 @@
 
 An axis is evaluated at 0, at infinity and at pairs of opposite points, which a search chose for the
 least rounding. The divisors are all in the last transform, so that the one for weights is cheap.
+
+Bytes take the points 1 and 2. Their transforms fit int16, and the divisors come out exactly.
 """
 
 import functools
@@ -34,8 +36,22 @@ CHANNELS = CACHE_LINE  # of an input strip
 
 _WIDEST_RANGE = 512  # of magnitudes in a tile; the small results then keep four digits
 _PAIRS = {6: (0.625, 1.5), 8: (0.5, 1.0, 2.0), 10: (0.375, 0.875, 1.25, 2.25)}  # by the points
+_WHOLE_PAIRS = {4: (1,), 6: (1, 2)}
 
 Transform = Callable[[Sequence[Number]], list[Number]]
+
+
+def _plus(total: Number, value: Number, factor: float) -> Number:
+    """The total with a multiple of the value added. Integers wrap round."""
+    if abs(factor) == 1:
+        return total.binary(*(("add", "fadd") if factor > 0 else ("sub", "fsub")), value)
+    if value.element == "float":
+        return multiply_add(value, factor, total)
+    return _plus(total, _times(value, abs(factor)), math.copysign(1, factor))
+
+
+def _times(value: Number, factor: float) -> Number:
+    return value.binary("mul", "fmul", factor if value.element == "float" else round(factor))
 
 
 def _weighted(values: Sequence[Number], factors: Sequence[float]) -> Number:
@@ -43,9 +59,9 @@ def _weighted(values: Sequence[Number], factors: Sequence[float]) -> Number:
     (first, factor), *rest = sorted(
         zip(values, factors, strict=True), key=lambda term: term[1] != 1
     )
-    total = first if factor == 1 else first * factor
+    total = first if factor == 1 else _times(first, factor)
     for value, factor in rest:
-        total = multiply_add(value, factor, total)
+        total = _plus(total, value, factor)
     return total
 
 
@@ -54,46 +70,58 @@ class TileAxis(NamedTuple):
 
     points: int
     taps: int
+    is_exact: bool = False  # for words that are pairs of integers
+
+    @property
+    def pairs(self) -> Sequence[float]:
+        return (_WHOLE_PAIRS if self.is_exact else _PAIRS)[self.points]
+
+    @property
+    def scale(self) -> int:
+        """How many times too large `of_products` leaves its results, to keep them whole."""
+        return math.lcm(*map(round, self._divisors())) if self.is_exact else 1
+
+    def _divisors(self) -> list[float]:
+        return [
+            2 * p**2 * math.prod(p**2 - other for other in self._squares(but=p)) for p in self.pairs
+        ]
 
     @property
     def results(self) -> int:
         return self.points - self.taps + 1
 
     def _squares(self, but: float = 0) -> list[float]:
-        return [point**2 for point in _PAIRS[self.points] if point != but]
+        return [point**2 for point in self.pairs if point != but]
 
     def of_inputs(self, d: Sequence[Number]) -> list[Number]:
         if self.points == 1:
             return list(d)
         ends = polynomial.polyfromroots(self._squares()).tolist()
         found = [_weighted(d[0::2], ends)]
-        for point in _PAIRS[self.points]:
+        for point in self.pairs:
             factors = polynomial.polyfromroots(self._squares(but=point)).tolist()
             even = _weighted(d[2::2], factors)
             odd = _weighted(d[1:-1:2], factors)
-            found += [multiply_add(odd, point, even), multiply_add(odd, -point, even)]
+            found += [_plus(even, odd, point), _plus(even, odd, -point)]
         return [*found, _weighted(d[1::2], ends)]
 
     def of_weights(self, g: Sequence[Number]) -> list[Number]:
         if self.points == 1:
             return list(g)
         found = [g[0]]
-        for point in _PAIRS[self.points]:
+        for point in self.pairs:
             even, odd = (
                 _weighted(half, [point ** (2 * n) for n in range(len(half))])
                 for half in (g[0::2], g[1::2])
             )
-            found += [multiply_add(odd, point, even), multiply_add(odd, -point, even)]
+            found += [_plus(even, odd, point), _plus(even, odd, -point)]
         return [*found, g[-1]]
 
     def of_products(self, m: Sequence[Number]) -> list[Number]:
         if self.points == 1:
             return list(m)
-        pairs = _PAIRS[self.points]
-        divisors = [
-            2 * p**2 * math.prod(p**2 - other for other in self._squares(but=p)) for p in pairs
-        ]
-        parts = [(a + b, a - b) for a, b in zip(m[1:-1:2], m[2::2], strict=True)]
+        pairs, divisors = self.pairs, self._divisors()
+        parts = [(_plus(a, b, 1), _plus(a, b, -1)) for a, b in zip(m[1:-1:2], m[2::2], strict=True)]
         found = []
         for power in range(self.results):
             values = [part[power % 2] for part in parts]
@@ -104,7 +132,7 @@ class TileAxis(NamedTuple):
             if power == self.results - 1:
                 values.append(m[-1])
                 factors.append(1)
-            found.append(_weighted(values, factors))
+            found.append(_weighted(values, [factor * self.scale for factor in factors]))
         return found
 
 
@@ -122,6 +150,24 @@ def _both_ways(
             store(row, column, value)
 
 
+def lost_bits(y: TileAxis, x: TileAxis) -> int:
+    """How many of an int32's highest bits the scales shift out, so that a sum may not use them."""
+    scale = y.scale * x.scale
+    return (scale & -scale).bit_length() - 1
+
+
+def _operand(place: Floats, axis: TileAxis) -> Number:
+    words = place.load(cpu().lanes)
+    return words.as_lanes_of("i16", 2 * words.lanes) if axis.is_exact else words
+
+
+def _unscaled(value: Number, y: TileAxis, x: TileAxis) -> Number:
+    """An exact result. The scales' odd part has an inverse, even if the sum has wrapped round."""
+    bits = lost_bits(y, x)
+    inverse = pow(y.scale * x.scale >> bits, -1, 2**32)
+    return _times(value, (inverse ^ 2**31) - 2**31).binary("ashr", "", bits)
+
+
 @Routine
 def inputs(
     strip: Floats, pitch: Index, points: View, tiles: Index, *, y: TileAxis, x: TileAxis
@@ -134,7 +180,7 @@ def inputs(
         _both_ways(
             (y.of_inputs, x.of_inputs),
             (y.points, x.points),
-            lambda row, column: (rows[row] + column * CHANNELS).load(lanes),
+            lambda row, column: _operand(rows[row] + column * CHANNELS, x),
             _Stepping(points.row(0, tile) + part * lanes, points.plane_step).store,
         )
 
@@ -150,7 +196,7 @@ def weights(
         _both_ways(
             (y.of_weights, x.of_weights),
             (y.taps, x.taps),
-            lambda row, column: (first + (row * x.taps + column) * taps.row_step).load(lanes),
+            lambda row, column: _operand(first + (row * x.taps + column) * taps.row_step, x),
             _Stepping(points.row(0, channel) + part * lanes, points.plane_step).store,
         )
 
@@ -170,12 +216,13 @@ def results(
     lanes = cpu().lanes
     check = [constant(0, "float", lanes)]
     with loop(tiles, check) as tile, loop(vectors, check) as part:
-        first = points.row(0, tile) + part * lanes
+        first = (points.row(0, tile) + part * lanes).holding("i32" if x.is_exact else "float")
         corner = strip.row(0, tile * x.results) + part * lanes
 
         def store(row: int, column: int, value: Number) -> None:
-            (corner + row * strip.plane_step + column * strip.row_step).store(value)
-            if row in (0, y.results - 1) and column in (0, x.results - 1):
+            place = corner + row * strip.plane_step + column * strip.row_step
+            place.store(_unscaled(value, y, x) if x.is_exact else value)
+            if not x.is_exact and row in (0, y.results - 1) and column in (0, x.results - 1):
                 check[0] = multiply_add(value, 0, check[0])  # every point is in some corner
 
         _both_ways(
