@@ -2,7 +2,6 @@
 
 from nnvm_compat.backends.relay import relay_walk
 from nnvm_compat.backends.relay.relay_walk import Expr, key, op_name, pattern, post_order
-from nnvm_compat.kernels.link import pairing
 from nnvm_compat.ops.registrations import OpPattern
 from nnvm_compat.ops.traits import Trait
 from nnvm_compat.ops.vocabulary import primitive
@@ -17,25 +16,21 @@ _MOST_JOINED = 64
 _JOINED_A_STEP = 32
 
 
-def fuse(function: Expr, enabled: bool, pairs_layers: bool = False) -> Expr:
+def fuse(function: Expr, enabled: bool) -> Expr:
     """The typed function, with every operator in a kernel: alone, unless fusion is `enabled`."""
-    groups: set[int] = set()  # of the convolutions
     if enabled:
-        function = relay_walk.with_body(function, _bound_groups(function.body, groups))
+        function = relay_walk.with_body(function, _bound_groups(function.body))
     fused = relay_walk.run_passes(function, relay.transform.FuseOps(int(enabled)))
-    body = _tidy(fused.body, enabled, pairs_layers and bool(groups - {1}))
-    return relay_walk.run_passes(relay_walk.with_body(fused, body))
+    return relay_walk.run_passes(relay_walk.with_body(fused, _tidy(fused.body, merge=enabled)))
 
 
-def _bound_groups(body: Expr, groups: set[int]) -> Expr:
+def _bound_groups(body: Expr) -> Expr:
     terms: dict[int, int] = {}
 
     def visit(expr: Expr, parts: list[Expr]) -> Expr | None:
         inlined = sum(terms[key(part)] for part in relay_walk.operands(expr))
         name = op_name(expr)
         called = primitive(name or "")
-        if name == "nn.conv2d":
-            groups.add(expr.attrs.groups)
         if Trait.FILLS in called.traits and called.tensors:
             terms[key(expr)] = 1
             return _fill(called.name, expr.checked_type, parts)
@@ -87,8 +82,8 @@ def kernel_calls(kernel: Expr) -> list[Expr]:
     return [expr for expr, _ in post_order(kernel.body) if op_name(expr)]
 
 
-def _tidy(body: Expr, merge: bool, pairs_layers: bool) -> Expr:
-    """The body with scalar arguments, lone reshapes and paired layers moved into their readers.
+def _tidy(body: Expr, merge: bool) -> Expr:
+    """The body with scalar arguments, and lone reshapes before reductions, moved into kernels.
 
     Relay would turn a scalar argument into a param, which the script never expected to set.
     """
@@ -113,9 +108,6 @@ def _tidy(body: Expr, merge: bool, pairs_layers: bool) -> Expr:
                 moved[key(param)] = arg
             elif reduces and readers[key(old)] == 1 and _is_reshape(arg):
                 moved[key(param)] = arg.op.body
-                kept += zip(arg.op.params, arg.args, strict=True)
-            elif pairs_layers and readers[key(old)] == 1 and pairing.can_join(old, call, param):
-                moved[key(param)] = pairing.as_inner(arg.op.body)
                 kept += zip(arg.op.params, arg.args, strict=True)
             else:
                 kept.append((param, arg))

@@ -25,7 +25,7 @@ from nnvm_compat.errors import NNVMError
 from nnvm_compat.formats.json_writer import to_json
 from nnvm_compat.ir import dtypes
 from nnvm_compat.ir.graph import Graph
-from nnvm_compat.kernels.link import rewrites
+from nnvm_compat.kernels.link import pairing, rewrites
 from nnvm_compat.kernels.link.llvm_modules import LoweredKernels
 from nnvm_compat.ops.special import Kernel
 from nnvm_compat.passes.serialise import reader
@@ -143,7 +143,8 @@ class Program:
 def _fused(typed: Expr, targets: Targets, options: Options) -> Expr:
     is_ours = options.own_kernels and takes_own_kernels(targets.running) and _is_stock_tvm()
     with retyping.skipped(typed):
-        return fusion.fuse(typed, options.fuse, pairs_layers=is_ours)
+        fused = fusion.fuse(typed, options.fuse)
+        return pairing.paired(fused) if options.fuse and is_ours else fused
 
 
 def _is_stock_tvm() -> bool:

@@ -3,6 +3,7 @@
 Relay allows a group one convolution, so the first becomes an operator of our own.
 """
 
+import collections
 import functools
 import math
 from collections.abc import Iterator
@@ -44,12 +45,29 @@ class _Layer(NamedTuple):
         return [WindowAxis(*map(int, numbers)) for numbers in zip(*sides, strict=False)]
 
 
-def can_join(argument: Expr, reader: Expr, param: Expr) -> bool:
+def paired(fused: Expr) -> Expr:
+    """A typed function of kernels, in which each pair that gains from it is one kernel."""
+    shapes = (x.shape for p in fused.params if isinstance(x := p.checked_type, relay.TensorType))
+    if not any(len(shape) == 4 and shape[1].value == 1 for shape in shapes):  # no depthwise weights
+        return fused
+    order = relay_walk.post_order(fused.body)
+    readers = collections.Counter(key(part) for _, parts in order for part in parts)
+
+    def visit(call: Expr, args: list[Expr]) -> Expr | None:
+        for n, old in enumerate(call.args if isinstance(call, relay.Call) else ()):
+            if readers[key(old)] == 1 and _can_join(old, call, call.op.params[n]):
+                return _joined(call.op, args, n)
+        return None
+
+    return relay_walk.run_passes(relay_walk.with_body(fused, relay_walk.rewrite(fused.body, visit)))
+
+
+def _can_join(argument: Expr, reader: Expr, param: Expr) -> bool:
     """Whether a typed call of a kernel is best computed inside the one that takes it as `param`."""
     if not isinstance(argument, relay.Call) or not (second := _depthwise(reader.op, param)):
         return False
     first = _pointwise(argument.op)
-    if not first or not all(_shows(x) for call in (argument, reader) for x in _numbers(call)):
+    if not first or not all(_shows(x) for call in (argument, reader) for x in _numbers(call.op)):
         return False
     name = "_".join(["fused", *first.operators, *second.operators]).replace(
         _CONVOLUTION, POINTWISE, 1
@@ -98,9 +116,9 @@ def _layer(kernel: Expr) -> _Layer | None:
     return _Layer(call, names) if is_ours and is_plain else None
 
 
-def _numbers(call: Expr) -> Iterator[float]:
-    """The scalars that a kernel is called with or holds, and the bounds of its clips."""
-    for expr in (*call.args, *(expr for expr, _ in relay_walk.post_order(call.op.body))):
+def _numbers(kernel: Expr) -> Iterator[float]:
+    """The scalars that a kernel holds, and the bounds of its clips."""
+    for expr, _ in relay_walk.post_order(kernel.body):
         if isinstance(expr, relay.Constant) and not expr.data.shape:
             yield expr.data.numpy().item()
         elif op_name(expr) == "clip":
@@ -111,13 +129,18 @@ def _shows(number: float) -> bool:
     return not number or 1 / _WIDEST_FACTOR <= abs(number) <= _WIDEST_FACTOR
 
 
-def as_inner(body: Expr) -> Expr:
-    """The body of a kernel that `can_join` another, with its convolution replaced."""
+def _joined(kernel: Expr, args: list[Expr], position: int) -> Expr:
+    """The kernel's call, with the kernel that gives one of its arguments moved inside."""
+    params, inner = [*kernel.params], args[position]
 
-    def visit(expr: Expr, parts: list[Expr]) -> Expr | None:
+    def as_own(expr: Expr, parts: list[Expr]) -> Expr | None:
         return relay.Call(_operator(), parts) if op_name(expr) == _CONVOLUTION else None
 
-    return relay_walk.rewrite(body, visit)
+    moved = {key(params[position]): relay_walk.rewrite(inner.op.body, as_own)}
+    body = relay_walk.rewrite(kernel.body, lambda expr, _: moved.get(key(expr)))
+    params[position : position + 1] = inner.op.params
+    args = [*args[:position], *inner.args, *args[position + 1 :]]
+    return relay.Call(relay.Function(params, body, attrs=kernel.attrs), args)
 
 
 @functools.cache

@@ -204,9 +204,8 @@ def _pool_gradient(attrs: Any, inputs: Sequence[Any], shape: tuple[int, ...]) ->
     taps = math.prod(map(int, attrs.pool_size))
     if attrs.layout != "NCHW" or len(shape) != 4 or may_pool_only_padding(attrs):
         return None
-    sides = zip(shape[2:], extents(inputs[0])[2:], attrs.pool_size, attrs.strides, strict=True)
-    befores = [*attrs.padding] * 2
-    y, x = (WindowAxis(*map(int, side), before=int(befores[n])) for n, side in enumerate(sides))
+    sides = shape[2:], extents(inputs[0])[2:], attrs.pool_size, attrs.strides, (1, 1)
+    y, x = (WindowAxis(*map(int, side)) for side in zip(*sides, [*attrs.padding] * 2, strict=False))
     kernel = pool_gradient.MaxPoolGradient(shape, y, x)
     return functools.partial(stand_in, kernel, inputs) if taps <= pool_gradient.MOST_TAPS else None
 
