@@ -306,6 +306,94 @@ def small_images():
     return sym.dense(sym.relu(sym.dense(sym.flatten(x), units=256)), units=10), layers.image(16, 32)
 
 
+def sentences():
+    x = sym.Variable("data")
+    found = [sym.relu(sym.conv2d(x, channels=100, kernel_size=(n, 128))) for n in (3, 4, 5)]
+    pooled = [sym.max_pool2d(y, pool_size=(58 - n, 1)) for n, y in enumerate(found)]
+    return sym.dense(sym.concatenate(*map(sym.flatten, pooled)), units=2), (8, 1, 60, 128)
+
+
+def gated():
+    def point(x):
+        return sym.conv2d(x, channels=64, kernel_size=(1, 1))
+
+    x = point(sym.Variable("data"))
+    for rate in 1, 2, 4, 8, 16, 32:
+        window = {
+            "channels": 64,
+            "kernel_size": (1, 3),
+            "dilation": (1, rate),
+            "padding": (0, rate),
+        }
+        x += point(sym.tanh(sym.conv2d(x, **window)) * sym.sigmoid(sym.conv2d(x, **window)))
+    return x, (1, 16, 1, 2000)
+
+
+def gradients():
+    layers = Layers("NCHW")
+    x = sym.Variable("data")
+    for channels in 16, 32:
+        x = layers.pool(sym.relu(layers.conv(x, channels, 3)), 2, 2)
+    x = sym.dense(sym.relu(sym.dense(sym.flatten(x), units=128)), units=10)
+    loss = sym.sum(sym.log_softmax(x) * x)
+    learnt = [v for v in loss.list_input_variables() if v.attr("name") != "data"]
+    rows = [sym.reshape(each, shape=(1, -1)) for each in graph_util.gradients(loss, learnt)]
+    return sym.concatenate(*rows), layers.image(32, 32)
+
+
+def hourglass():
+    layers = Layers("NCHW")
+
+    def block(x):
+        return x + layers.conv(layers.unit(layers.unit(x, 48, 1), 48, 3), 96, 1)
+
+    def level(x, depth):
+        low = block(layers.pool(x, 2, 2))
+        return block(x) + sym.upsampling(block(level(low, depth - 1) if depth else low), scale=2)
+
+    x = layers.unit(layers.pool(layers.unit(sym.Variable("data"), 48, 7, 2), 2, 2), 96, 1)
+    return layers.conv(level(x, 2), 17, 1), layers.image(1, 192)
+
+
+def detector():
+    layers = Layers("NCHW")
+    x, depth, heads = layers.unit(sym.Variable("data"), 24, 3, 2), 24, []
+    for channels, stride in (48, 1), (96, 2), (96, 1), (192, 2), (192, 1), (384, 2), (384, 1):
+        x, depth = layers.unit(layers.unit(x, depth, 3, stride, depth), channels, 1), channels
+        if stride == 1 and channels > 96:
+            heads.append(sym.flatten(sym.transpose(layers.conv(x, 36, 3), axes=(0, 2, 3, 1))))
+    return sym.concatenate(*heads), layers.image(1, 300)
+
+
+def denoiser():
+    layers = Layers("NCHW")
+    x = data = sym.Variable("data")
+    for _ in range(5):
+        x = layers.unit(x, 40, 3)
+    return data - layers.conv(x, 3, 3), layers.image(1, 120)
+
+
+def variational():
+    layers = Layers("NCHW")
+    x = sym.Variable("data")
+    for channels in 32, 64, 128:
+        x = sym.relu(layers.conv(x, channels, 5, 2))
+    x = sym.relu(sym.dense(sym.dense(sym.flatten(x), units=48), units=96 * 64))
+    x = sym.reshape(x, shape=(0, 96, 8, 8))
+    window = {"kernel_size": (4, 4), "strides": (2, 2), "padding": (1, 1)}
+    for channels in 64, 32, 3:
+        x = sym.tanh(sym.conv2d_transpose(x, channels=channels, **window))
+    return x, layers.image(4, 64)
+
+
+def ranking():
+    x = crossed = deep = sym.Variable("data")
+    for units in 400, 400, 200:
+        crossed = x * sym.dense(crossed, units=208) + crossed
+        deep = sym.relu(sym.dense(deep, units=units))
+    return sym.sigmoid(sym.dense(sym.concatenate(crossed, deep), units=1)), (300, 208)
+
+
 IMAGE = (1, 3, 224, 224)
 ZOO = {
     "resnet-18": lambda: (testing.resnet.get_workload(batch_size=1, num_layers=18)[0], IMAGE),
@@ -314,6 +402,7 @@ ZOO = {
     "dcgan": lambda: (testing.dcgan.get_workload(batch_size=1)[0], (1, 100)),
     "densenet-121": lambda: (testing.densenet.get_workload(batch_size=1)[0], IMAGE),
     "inception-v3": lambda: (testing.inception_v3.get_workload(batch_size=1)[0], (1, 3, 299, 299)),
+    "dqn": lambda: (testing.dqn.get_workload(batch_size=8)[0], (8, 4, 84, 84)),
 }
 NETWORKS = {
     "bottlenecks": bottlenecks,
@@ -336,16 +425,17 @@ NETWORKS = {
     "shuffled": shuffled,
     "pyramid": pyramid,
     "leaky": leaky,
-    **ZOO,
-}
-# No kernel was written or tuned with these in view, so they are reported apart.
-UNTUNED = {
     "separable": separable,
     "mixer": mixer,
     "small-images": small_images,
     "bottlenecks-nhwc": lambda: bottlenecks(layout="NHWC", size=160),
-    "dqn": lambda: (testing.dqn.get_workload(batch_size=8)[0], (8, 4, 84, 84)),
+    "sentences": sentences,
+    "gated": gated,
+    "gradients": gradients,
+    **ZOO,
 }
+# No kernel was written or tuned with these in view, so they are reported apart.
+UNTUNED = {net.__name__: net for net in (hourglass, detector, denoiser, variational, ranking)}
 NETWORKS |= UNTUNED
 
 

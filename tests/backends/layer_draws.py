@@ -83,6 +83,12 @@ def winograd(draw):
     return draw.convolve(draw.layout(), groups * inputs, (11, draw.choice([14, 40])), **attrs)
 
 
+def wide_stem(draw):
+    attrs = {"channels": draw.randint(80, 100), "kernel_size": draw.pair(11, 12), "strides": (4, 4)}
+    attrs["padding"] = draw.pair(0, 5) + draw.pair(0, 5)
+    return draw.convolve("NCHW", draw.randint(3, 4), (110, 140), **attrs)
+
+
 def dilated(draw):
     attrs = {"channels": draw.randint(64, 80), "kernel_size": (3, 3), "dilation": draw.pair(1, 3)}
     attrs["padding"] = draw.pair(1, 3) + draw.pair(1, 3)
@@ -253,6 +259,7 @@ KINDS = (
     one_window,
     expansion,
     column,
+    wide_stem,
     few_windows,
     pool_gradient,
     channel_statistics,

@@ -47,6 +47,7 @@ def test_the_tiles_of_any_cpu(seed, monkeypatch):
         "Pairs",
         "PlanarConvolution",
         "Softmax",
+        "StridedConvolution",
         "WinogradConvolution",
     }
 

@@ -330,3 +330,15 @@ def test_tiles_of_bytes_are_exact_at_the_ends_of_their_range(dtype, channels):
     windows = np.lib.stride_tricks.sliding_window_view(data[0, 0].astype("int64"), (3, 3))
     expected = np.einsum("hwij,oij->ohw", windows, weight[:, 0].astype("int64")) * channels
     np.testing.assert_array_equal(result[0], expected)
+
+
+def test_an_infinite_pixel_under_a_wide_stem_reaches_only_its_own_windows():
+    data, weight = noise(1, 3, 131, 131), noise(96, 3, 11, 11, low=0.1, seed=1)
+    data[0, 0, 11, 11] = np.inf  # just past the first window
+    window = {"channels": 96, "kernel_size": (11, 11), "strides": (4, 4), "use_bias": False}
+    result = run(
+        sym.conv2d(sym.Variable("x"), sym.Variable("w"), **window), {"x": data, "w": weight}
+    )
+    expected = np.zeros((31, 31), bool)
+    expected[1:3, 1:3] = True
+    assert (np.isposinf(result) == expected).all() and not np.isnan(result).any()

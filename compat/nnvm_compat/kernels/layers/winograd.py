@@ -94,14 +94,19 @@ def _exact_axes(conv: ConvolutionLayer) -> tuple[TileAxis, TileAxis] | None:
 
 
 def suits(conv: ConvolutionLayer) -> bool:
-    """Whether it saves a fifth of the work, with the transforms counted as products."""
+    """Whether it saves a fifth of the work."""
     if conv.groups > 1:
         group = _one_group(conv)
         return not conv.channels_last and group.products >= _WORTH_A_GROUP and suits(group)
+    return work(conv) < 0.8 * conv.products
+
+
+def work(conv: ConvolutionLayer) -> float:
+    """An ungrouped layer's work, with transforms counted as products. Infinite if it has none."""
     axes = _axes(conv)
     is_plain = all(type(a) is WindowAxis and a.stride == a.dilation == 1 for a in (conv.y, conv.x))
     if axes is None or not is_plain or min(conv.inputs, conv.outputs) < CHANNELS:
-        return False
+        return math.inf
     y, x = axes
     taps = y.taps * x.taps
     weights = conv.inputs * conv.outputs
@@ -112,8 +117,8 @@ def suits(conv: ConvolutionLayer) -> bool:
     tiles = conv.batch * ceil_div(conv.y.result, y.results) * ceil_div(conv.x.result, x.results)
     inputs, outputs = (round_up(count, CHANNELS) for count in (conv.inputs, conv.outputs))
     products = (max(tiles, 6) + _TILES_FOR_WEIGHTS) * conv.inputs * outputs
-    work = y.points * x.points * (products + _PRODUCTS_A_POINT * tiles * (inputs + outputs))
-    return is_usual and work < 0.8 * conv.products
+    transforms = _PRODUCTS_A_POINT * tiles * (inputs + outputs)
+    return y.points * x.points * (products + transforms) if is_usual else math.inf
 
 
 def _one_group(conv: ConvolutionLayer) -> ConvolutionLayer:
@@ -203,7 +208,11 @@ class WinogradConvolution(ConvolutionLayer):
 
     def write(self, inputs: list[Floats], epilogue: Epilogue) -> None:
         if self.groups == 1:
-            self._write_ungrouped(inputs, epilogue)
+            is_spoilt = self.write_tiles(inputs, epilogue)
+            if self.arithmetic is Arithmetic.FLOATS:
+                direct = ChannelsLastConvolution if self.channels_last else PlanarConvolution
+                with when(is_spoilt):
+                    self.computed_by(direct).write(inputs, epilogue)
             return
         each = _one_group(self).computed_by(WinogradConvolution)
         with loop(self.batch * self.groups) as number:
@@ -213,7 +222,8 @@ class WinogradConvolution(ConvolutionLayer):
             part = epilogue._replace(start=start, first_channel=group * self.outputs)
             each.write([image, inputs[1] + group * self.steps.group], part)
 
-    def _write_ungrouped(self, inputs: list[Floats], epilogue: Epilogue) -> None:
+    def write_tiles(self, inputs: list[Floats], epilogue: Epilogue) -> Number:
+        """Compute a layer of one group, and tell whether its values have spoilt the result."""
         axes = _axes(self)
         assert axes is not None
         y, x = axes
@@ -283,13 +293,7 @@ class WinogradConvolution(ConvolutionLayer):
             pieces = input_blocks * output_blocks if shares_weights else tiles
             threads.parallel_for(_transform_shared, plan, pieces, shared_size / 2, preparing)
             threads.parallel_for(_convolve, plan, tile_blocks * output_blocks, cycles, scratch)
-            is_spoilt = spoilt.load().differs(0)
-        if x.is_exact:
-            return
-        with when(is_spoilt):
-            self.computed_by(
-                ChannelsLastConvolution if self.channels_last else PlanarConvolution
-            ).write(inputs, epilogue)
+            return spoilt.load().differs(0)
 
     def _blocking(self, tiles: int, shares_weights: bool) -> _Blocking:
         """The largest blocks that suit the cache, unless they share badly among threads."""

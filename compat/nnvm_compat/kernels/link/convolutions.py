@@ -8,7 +8,7 @@ from typing import Any
 from tvm import te, tir, topi
 
 from nnvm_compat.kernels.language import ceil_div
-from nnvm_compat.kernels.layers import channelwise, moves, winograd
+from nnvm_compat.kernels.layers import channelwise, moves, strided, winograd
 from nnvm_compat.kernels.layers.channels_last import ChannelsLastConvolution
 from nnvm_compat.kernels.layers.dense import DenseProduct
 from nnvm_compat.kernels.layers.kernel import ConvolutionLayer, CpuKernel, WeightSteps, reshaped
@@ -66,6 +66,8 @@ def convolved(conv: ConvolutionLayer, data: Any, weight: Any, order: str) -> Any
         return computed(conv, channelwise.Depthwise, weight)
     if winograd.suits(conv):
         return computed(conv, winograd.WinogradConvolution, weight)
+    if is_forward and order == "OIHW" and conv.shape == shape and strided.suits(conv):
+        return computed(conv, strided.StridedConvolution, weight)
     if is_forward and order == "OIHW" and _is_dense(conv):
         depth = conv.inputs * conv.y.size * conv.x.size
         product = DenseProduct(conv.batch, depth, conv.outputs, conv.arithmetic)
