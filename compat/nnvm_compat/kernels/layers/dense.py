@@ -36,7 +36,7 @@ from nnvm_compat.kernels.routines.products import LeftMatrix
 from nnvm_compat.kernels.routines.window_axes import Bands
 
 _PANEL_VECTORS = 8192
-_MOST_DEPTH = 1024  # so that a tile's weights stay in the first cache
+_MOST_DEPTH = 4096
 _MANY_ROWS = 512  # from here on, transposing the weights costs less than summing across lanes
 _BAND_STRIPS = 12
 _STRIPS_TO_SHARE = 8  # from so many on, each of two threads packs only its own
@@ -91,7 +91,9 @@ class DenseProduct:
         height, width = self._tile(ceil_div(self.rows * run, lanes))
         strip = width * lanes // run
         strips = ceil_div(self.rows, strip)
-        bands = ceil_div(strips, _BAND_STRIPS)
+        # Fewer rows at a time cost less than a reduction in several blocks.
+        fitting = _PANEL_VECTORS * lanes // (self.depth * strip)
+        bands = ceil_div(strips, min(fitting, _BAND_STRIPS) if fitting > 1 else _BAND_STRIPS)
         bands += bands % 2 and strips >= _STRIPS_TO_SHARE
         band = ceil_div(strips, bands) * strip
         most_depth = _PANEL_VECTORS * lanes // band
@@ -120,7 +122,11 @@ class DenseProduct:
             tiles=tiles,
             unit_starts=table(products.row_starts(self.units, height, self.depth)),
             multiply=products.multiply_by_runs.variant(
-                height=height, width=width, run=run, arithmetic=self.arithmetic
+                height=height,
+                width=width,
+                run=run,
+                sweeps=run == QUAD and blocks == 1,
+                arithmetic=self.arithmetic,
             ),
             iterations=0
             if is_cached

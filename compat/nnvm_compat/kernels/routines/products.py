@@ -330,6 +330,7 @@ def multiply_by_runs(
     height: int,
     width: int,
     run: int,
+    sweeps: bool,
     arithmetic: Arithmetic,
 ) -> None:
     """Multiply operands that are both contiguous along the reduction, transposing neither.
@@ -337,6 +338,8 @@ def multiply_by_runs(
     A vector of `panel` holds a run of elements from each of several rows: four of each, or all from
     one. Where `depth` is no multiple of `run`, the last run ends with it. Each of those rows has a
     row of `sums`, in which the `height` rows of `left` are the columns.
+
+    If it `sweeps`, the next rows lie in one piece, of which each step prefetches its share.
     """
     lanes = cpu().lanes
     rows = [left.start + left.rows[row] for row in range(height)]
@@ -351,11 +354,18 @@ def multiply_by_runs(
             for own, value in zip(range(row, len(totals), height), values, strict=True):
                 totals[own] = arithmetic.multiply_add(factors, value, totals[own])
 
-    # One row of data leaves only weights to wait for, which the CPU then prefetches best.
-    next_rows = [x + left.ahead for x in rows] if run == QUAD else []
     whole, rest = divide(depth, run)
-    with _reduction(whole, prefetcher, totals, next_rows, run) as step:
-        accumulate(step, step * run)
+    if sweeps:
+        following = left.start + left.ahead
+        with loop(whole, totals) as step:
+            for line in range(0, height * run, CACHE_LINE):
+                (following + (step * (height * run) + line)).prefetch(is_due=True)
+            accumulate(step, step * run)
+    else:
+        # One row of data leaves only weights to wait for, which the CPU then prefetches best.
+        next_rows = [x + left.ahead for x in rows] if run == QUAD else []
+        with _reduction(whole, prefetcher, totals, next_rows, run) as step:
+            accumulate(step, step * run)
     with _overlapping(rest, run, totals):
         accumulate(whole, depth - run)
     places = []
