@@ -194,6 +194,16 @@ def image_mean(draw):
     return draw.follow(sym.global_avg_pool2d(image, layout=layout), layout.index("C"))
 
 
+def whole_image(draw):
+    layout, size = draw.layout(), draw.pair(2, 30)
+    extents = {"N": draw.randint(1, 3), "C": draw.count(70), "H": size[0], "W": size[1]}
+    image = draw.tensor(*map(extents.get, layout)) - 2
+    pools = [
+        pool(image, pool_size=size, layout=layout) for pool in (sym.max_pool2d, sym.avg_pool2d)
+    ]
+    return sym.Group([*pools, sym.global_max_pool2d(image, layout=layout)])
+
+
 def dense(draw):
     data = draw.tensor(
         draw.count(draw.choice([40, 200, 700])), draw.count(draw.choice([100, 3000]))
@@ -259,6 +269,7 @@ KINDS = (
     one_window,
     expansion,
     column,
+    whole_image,
     wide_stem,
     few_windows,
     pool_gradient,

@@ -1,5 +1,7 @@
-"""Sums and means, also of squares, over neighbouring axes, such as those of an image."""
+"""Sums, means and maxima over neighbouring axes, such as those of an image."""
 
+import enum
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,6 +25,7 @@ from nnvm_compat.kernels.language import (
     loop,
     maximum,
     minimum,
+    nan_or,
     select,
     threads,
     when,
@@ -35,6 +38,26 @@ _CHANNELS_AT_ONCE = 256
 _SUMS_IN_FLIGHT = 4
 _FLOATS_A_CYCLE = 4
 _MOST_TERMS = 512  # of a float32 sum, beyond which it would drift
+
+
+class Fold(enum.Enum):
+    """What is made of a channel's values."""
+
+    VALUES = enum.auto()  # their sum
+    SQUARES = enum.auto()
+    MAXIMUM = enum.auto()
+
+    @property
+    def start(self) -> float:
+        return -math.inf if self is Fold.MAXIMUM else 0.0
+
+    def join(self, a: Number, b: Number) -> Number:
+        return nan_or(a, maximum(a, b)) if self is Fold.MAXIMUM else a + b
+
+    def taken(self, total: Number, place: Floats) -> Number:
+        """The total with the values at a place."""
+        value = place.load(total.lanes)
+        return self.join(value * value if self is Fold.SQUARES else value, total)
 
 
 class _Plan(NamedTuple):
@@ -53,14 +76,14 @@ class _Plan(NamedTuple):
 
 @dataclass(frozen=True)
 class Mean:
-    """The kernel that sums the pixels of each channel of each image, and divides by a number."""
+    """The kernel that folds the pixels of each channel of each image, and divides by a number."""
 
     shape: tuple[int, ...]  # the batch, and then the channels, in any number of axes
     batch: int
     pixels: int
     channels_last: bool
     divisor: int
-    squares: bool = False  # it sums the values' squares
+    fold: Fold = Fold.VALUES
 
     def write(self, inputs: list[Floats], epilogue: Epilogue) -> None:
         batch = self.batch
@@ -69,6 +92,7 @@ class Mean:
         most = min(_CHANNELS_AT_ONCE, channels // 2)
         block = window_axes.even_length(channels, most, lanes if self.channels_last else 1)
         add_up = _of_columns if self.channels_last else _of_rows
+        run = _MOST_TERMS * (1 if self.channels_last else _SUMS_IN_FLIGHT * lanes)
         scratch = Scratch()
         scratch.take(2 * block)
         plan = _Plan(
@@ -79,8 +103,8 @@ class Mean:
             channel_step=1 if self.channels_last else self.pixels,
             pixel_step=channels if self.channels_last else 1,
             blocks=window_axes.bands(channels, block),
-            run=_MOST_TERMS * (1 if self.channels_last else _SUMS_IN_FLIGHT * lanes),
-            add_up=add_up.variant(squares=self.squares),
+            run=self.pixels if self.fold is Fold.MAXIMUM else run,
+            add_up=add_up.variant(fold=self.fold),
             totals=scratch.take(2 * block),
             epilogue=epilogue,
         )
@@ -113,7 +137,7 @@ def _store_means(plan: _Plan, image: Floats, count: Index, means: Floats) -> Non
         step = maximum(plan.channel_step, plan.pixel_step)
         plan.add_up(image + first * plan.pixel_step, pixels, step, count, means)
         with loop(count) as channel:
-            before = select(number > 0, Number((totals + channel).get("double"), "double"), 0)
+            before = select(number > 0, Number((totals + channel).get("double"), "double"), -0.0)
             (totals + channel).put(before + (means + channel).load().cast("fpext", "double"))
     with loop(count) as channel:
         total = Number((totals + channel).get("double"), "double")
@@ -121,45 +145,40 @@ def _store_means(plan: _Plan, image: Floats, count: Index, means: Floats) -> Non
         (means + channel).store(mean.cast("fptrunc", "float"))
 
 
-def _term(place: Floats, lanes: int, squares: bool) -> Number:
-    value = place.load(lanes)
-    return value * value if squares else value
-
-
 @Routine
 def _of_rows(
-    image: Floats, pixels: Index, row_step: Index, count: Index, sums: Floats, *, squares: bool
+    image: Floats, pixels: Index, row_step: Index, count: Index, sums: Floats, *, fold: Fold
 ) -> None:
     """Store the sums of `count` channels of an NCHW image."""
     lanes = cpu().lanes
     with loop(count) as channel:
         row = image + channel * row_step
-        totals = [constant(0, "float", lanes) for _ in range(_SUMS_IN_FLIGHT)]
+        totals = [constant(fold.start, "float", lanes) for _ in range(_SUMS_IN_FLIGHT)]
         done = index(0)
         for ways in (_SUMS_IN_FLIGHT, 1):
             steps = (pixels - done) // (ways * lanes)
             with loop(steps, totals) as step:
                 for way in range(ways):
                     at = row + (done + step * (ways * lanes)) + way * lanes
-                    totals[way] += _term(at, lanes, squares)
+                    totals[way] = fold.taken(totals[way], at)
             done += steps * (ways * lanes)
-        total = [products.folded(sum(totals[1:], totals[0]), 1, Number.__add__)]
+        total = [products.folded(functools.reduce(fold.join, totals), 1, fold.join)]
         with loop(pixels - done, total) as step:
-            total[0] += _term(row + (done + step), 1, squares)
+            total[0] = fold.taken(total[0], row + (done + step))
         (sums + channel).store(total[0])
 
 
 @Routine
 def _of_columns(
-    image: Floats, pixels: Index, row_step: Index, count: Index, sums: Floats, *, squares: bool
+    image: Floats, pixels: Index, row_step: Index, count: Index, sums: Floats, *, fold: Fold
 ) -> None:
     """Store the sums of `count` channels of an NHWC image.
 
     Vectors may overlap, so each pixel's sums go to the other of two rows, ending in the first.
     """
-    copies.fill.variant(value=0.0)(sums, 2 * count)
+    copies.fill.variant(value=fold.start)(sums, 2 * count)
     for lanes in copies.by_width(count):
         with loop(pixels) as pixel, copies.along(count, lanes) as at:
             side = ((pixels - pixel) & index(1)) * count
-            value = _term(image + (pixel * row_step + at), lanes, squares)
-            (sums + (count - side + at)).store((sums + (side + at)).load(lanes) + value)
+            total = fold.taken((sums + (side + at)).load(lanes), image + (pixel * row_step + at))
+            (sums + (count - side + at)).store(total)

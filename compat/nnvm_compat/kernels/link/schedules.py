@@ -20,12 +20,12 @@ from nnvm_compat.kernels.link import formulas
 from nnvm_compat.kernels.link.entries import EntryPoint
 from nnvm_compat.kernels.link.formulas import FusedOperators, extents, is_inlinable
 from nnvm_compat.kernels.link.layer_calls import ENTRY, STAND_IN, FusedLayer
+from nnvm_compat.kernels.link.planning import WORTH_A_KERNEL
 from nnvm_compat.kernels.routines.formula import FLOAT, sums_of
 
 _PRAGMA = f"pragma_{STAND_IN}"
 _WIDEST_VECTOR = 32
 _WORTH_THREADS = 2**14  # elements
-_WORTH_A_KERNEL = 2**12
 _COSTLY = {"tir.exp": 8, "tir.sigmoid": 8, "tir.tanh": 12}  # against a copy
 
 _kernels: dict[str, CpuKernel] = {}  # by the tags of their stand-ins
@@ -120,7 +120,7 @@ def _call(kernel: CpuKernel, inputs: list[Any], holder: Any, fused: FusedOperato
 def _elementwise(result: Any, operations: Sequence[Any]) -> Any:
     """A call that computes the whole group as an epilogue, where there is one."""
     shape = extents(result)
-    if len(shape) < 2 or math.prod(shape) < _WORTH_A_KERNEL or not is_inlinable(result.op):
+    if len(shape) < 2 or math.prod(shape) < WORTH_A_KERNEL or not is_inlinable(result.op):
         return None
     inputs = [op.output(0) for op in operations if isinstance(op, te.PlaceholderOp)]
     source = next((x for x in inputs if extents(x) == shape and x.dtype == "float32"), None)

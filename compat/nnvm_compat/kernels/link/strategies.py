@@ -8,24 +8,27 @@ from typing import Any
 import tvm
 from tvm import autotvm, relay, te, topi
 
-from nnvm_compat.backends.relay.strict_strategies import may_pool_only_padding
 from nnvm_compat.backends.relay.target_keys import OWN_KERNELS, without_own_kernels
-from nnvm_compat.kernels.layers import channelwise, interpolation, moves, normalising, pool_gradient
+from nnvm_compat.kernels.layers import interpolation, moves, normalising
 from nnvm_compat.kernels.layers.channels_last import MatrixProduct
 from nnvm_compat.kernels.layers.dense import BatchedProduct, DenseProduct
 from nnvm_compat.kernels.layers.kernel import (
     ConvolutionLayer,
     CpuKernel,
     WeightSteps,
-    WindowLayer,
-    reshaped,
 )
 from nnvm_compat.kernels.layers.pairs import Pairs
 from nnvm_compat.kernels.layers.planar import PlanarConvolution
-from nnvm_compat.kernels.layers.reductions import Mean
-from nnvm_compat.kernels.link import formulas
+from nnvm_compat.kernels.link import folds
 from nnvm_compat.kernels.link.convolutions import convolved, transposed, transposition
 from nnvm_compat.kernels.link.formulas import extents
+from nnvm_compat.kernels.link.planning import (
+    WORTH_A_KERNEL,
+    Compute,
+    Planner,
+    by_letter,
+    window_axes,
+)
 from nnvm_compat.kernels.link.rewrites import MOST_ELEMENTS, has_kernel_for
 from nnvm_compat.kernels.link.schedules import external, schedule, stand_in
 from nnvm_compat.kernels.routines.arithmetic import Arithmetic
@@ -34,16 +37,10 @@ from nnvm_compat.kernels.routines.window_axes import TransposedAxis, WindowAxis
 from nnvm_compat.ops.registrations import OpPattern
 
 _PRIORITY = 30  # above all of Relay's own; a tuning record outranks any priority
-_WORTH_A_KERNEL = 2**12  # elements, for an operator that only moves them
 _WORTH_A_SOFTMAX = 2**8
 _LARGEST_BYTES = {"int8": 128, "uint8": 255}  # in magnitude
 _REPEATED = "T_repeat"  # TOPI's name for the result
 _RELAYS_LOOPS = "injective.cpu"
-
-Compute = Callable[[], Any]
-Planner = Callable[
-    [Any, Sequence[Any], tuple[int, ...]], Compute | None
-]  # attributes, inputs, shape
 
 
 def _offer(operator: str, plan: Planner | None) -> None:
@@ -109,16 +106,6 @@ def _arithmetic(inputs: Sequence[Any]) -> Arithmetic:
     return Arithmetic.FLOATS if inputs[0].dtype == FLOAT else Arithmetic.PAIRS
 
 
-def _by_letter(layout: str, shape: Sequence[int]) -> dict[str, int]:
-    return dict(zip(layout, shape, strict=True))
-
-
-def _axes(kind: type[WindowAxis], attrs: Any, images: Sequence[dict[str, int]], size: Any) -> Any:
-    data, result = images
-    rows = zip("HW", size, attrs.strides, attrs.dilation, attrs.padding, strict=False)
-    return [kind(data[letter], result[letter], *map(int, numbers)) for letter, *numbers in rows]
-
-
 def _convolution(kind: type[WindowAxis]) -> Planner:
     def plan(attrs: Any, inputs: Sequence[Any], shape: tuple[int, ...]) -> Compute | None:
         layout = str(attrs.data_layout)
@@ -136,13 +123,13 @@ def _convolution(kind: type[WindowAxis]) -> Planner:
             return None  # depthwise, as (channels, multiplier)
         data = _as_words(data, layout.index("C"), groups)
         weight = _as_words(weight, order.index("I"))
-        images = [_by_letter(layout, each) for each in (extents(data), shape)]
-        sizes = _by_letter(order, extents(weight))
+        images = [by_letter(layout, each) for each in (extents(data), shape)]
+        sizes = by_letter(order, extents(weight))
         depth, rows = (image["C"] // groups for image in images)
         steps = [math.prod(sizes[inner] for inner in order.partition(a)[2]) for a in "OIHW"]
         # A transposed kernel's groups run along its inputs.
         to_group = depth * steps[1] if kind is TransposedAxis else rows * steps[0]
-        y, x = _axes(kind, attrs, images, (sizes["H"], sizes["W"]))
+        y, x = window_axes(kind, attrs, images, (sizes["H"], sizes["W"]))
         conv = ConvolutionLayer(
             images[0]["N"],
             groups,
@@ -170,81 +157,6 @@ def pointwise(_attrs: object, inputs: Sequence[Any], out_type: Any, _target: obj
     choices = relay.op.OpStrategy()
     choices.add_implementation(lambda *_: [stand_in(kernel, inputs)], schedule, "nnvm.cpu")
     return choices
-
-
-def _pooling(is_mean: bool) -> Planner:
-    def plan(attrs: Any, inputs: Sequence[Any], shape: tuple[int, ...]) -> Compute | None:
-        layout = str(attrs.layout)
-        if layout not in ("NCHW", "NHWC") or len(shape) != 4:
-            return None
-        images = [_by_letter(layout, each) for each in (extents(inputs[0]), shape)]
-        y, x = _axes(WindowAxis, attrs, images, attrs.pool_size)
-        padding = [*map(int, attrs.padding)] if is_mean and attrs.count_include_pad else [0]
-        top, left, bottom, right = padding * (4 // len(padding))
-        counted = range(-top, y.extent + bottom), range(-left, x.extent + right)
-        if layout == "NCHW" and x.extent == x.result == 1 < y.result:  # vectors run along rows
-            y, x, counted = x, y, (counted[1], counted[0])
-        windows = images[0]["N"], images[0]["C"], 1, 1, y, x, layout == "NHWC"
-        is_dilated_mean = is_mean and y.dilation * x.dilation > 1
-        if is_dilated_mean or not channelwise.can_unroll(WindowLayer(*windows)):
-            return None
-        if not is_mean and may_pool_only_padding(attrs):
-            return None
-        kernel = (
-            channelwise.MeanPooling(*windows, counted)
-            if is_mean
-            else channelwise.MaxPooling(*windows)
-        )
-        return lambda: stand_in(reshaped(kernel, shape), inputs)
-
-    return plan
-
-
-def _pool_gradient(attrs: Any, inputs: Sequence[Any], shape: tuple[int, ...]) -> Compute | None:
-    taps = math.prod(map(int, attrs.pool_size))
-    if attrs.layout != "NCHW" or len(shape) != 4 or may_pool_only_padding(attrs):
-        return None
-    sides = shape[2:], extents(inputs[0])[2:], attrs.pool_size, attrs.strides, (1, 1)
-    y, x = (WindowAxis(*map(int, side)) for side in zip(*sides, [*attrs.padding] * 2, strict=False))
-    kernel = pool_gradient.MaxPoolGradient(shape, y, x)
-    return functools.partial(stand_in, kernel, inputs) if taps <= pool_gradient.MOST_TAPS else None
-
-
-def _global_mean(attrs: Any, inputs: Sequence[Any], shape: tuple[int, ...]) -> Compute | None:
-    pixels = math.prod(extents(inputs[0])) // math.prod(shape)
-    if attrs.layout not in ("NCHW", "NHWC") or len(shape) != 4 or pixels == 1:
-        return None
-    return lambda: stand_in(Mean(shape, shape[0], pixels, attrs.layout == "NHWC", pixels), inputs)
-
-
-def _reduction(is_mean: bool) -> Planner:
-    """A planner for `sum`, `mean` or `variance`. Relay fuses no operator after those."""
-
-    def plan(attrs: Any, inputs: Sequence[Any], shape: tuple[int, ...]) -> Compute | None:
-        data, *mean = inputs
-        source = extents(data)
-        named = {int(axis) % len(source) for axis in attrs.axis or range(len(source))}
-        axes = [n for n, x in enumerate(source) if (n in named) != bool(attrs.exclude) and x > 1]
-        pixels = math.prod(source) // math.prod(shape)
-        if math.prod(source) < _WORTH_A_KERNEL or not axes or not shape:
-            return None
-        divisor = pixels - bool(mean and attrs.unbiased) if is_mean else 1
-        root = topi.subtract(data, *mean) if mean else formulas.squared_input(data)
-        is_square = root is not None
-        terms = data if root is None else root
-        if math.prod(source[axes[0] : axes[-1] + 1]) == pixels:
-            has_columns = math.prod(source[axes[-1] + 1 :]) > 1
-            batch = math.prod(source[: axes[0]]) if has_columns else 1
-            kernel = Mean(shape, batch, pixels, has_columns, divisor, is_square)
-            return lambda: stand_in(kernel, [terms])
-        if axes != [0, *(n for n in range(2, len(source)) if source[n] > 1)]:
-            return None
-        # Over all but the channels: each plane first, and then the batch.
-        planes = Mean(source[:2], 1, pixels // source[0], False, 1, is_square)
-        whole = Mean(shape, 1, source[0], True, divisor)
-        return lambda: stand_in(whole, [stand_in(planes, [terms])])
-
-    return plan
 
 
 def _along_axis(make: Callable[[Any, tuple[int, ...], int], CpuKernel]) -> Planner:
@@ -289,7 +201,7 @@ def _moving(plan: Callable[[Any, tuple[int, ...], tuple[int, ...]], Any]) -> Pla
     """A planner for an operator of one input, which must be in memory and not fused."""
 
     def checked(attrs: Any, inputs: Sequence[Any], shape: tuple[int, ...]) -> Compute | None:
-        if not _in_memory(inputs) or math.prod(shape) < _WORTH_A_KERNEL:
+        if not _in_memory(inputs) or math.prod(shape) < WORTH_A_KERNEL:
             return None
         kernel = plan(attrs, extents(inputs[0]), shape)
         return None if kernel is None else lambda: external(kernel, inputs)
@@ -318,7 +230,7 @@ def _resize(attrs: Any, source: tuple[int, ...], shape: tuple[int, ...]) -> CpuK
     coordinates = str(attrs.coordinate_transformation_mode)
     if layout not in ("NCHW", "NHWC"):
         return None
-    before, after = (_by_letter(layout, each) for each in (source, shape))
+    before, after = (by_letter(layout, each) for each in (source, shape))
     if attrs.method == "linear" and coordinates in interpolation.COORDINATES:
         if after["H"] < max(2, before["H"]) or after["W"] < 2:
             return None
@@ -337,7 +249,7 @@ def _repeat(attrs: Any, inputs: Sequence[Any], shape: tuple[int, ...]) -> Comput
     """A planner for the second of the two repeats that a nearest upsampling lowers to."""
     (tall,) = inputs
     axis = int(attrs.axis) % len(shape)
-    if tall.op.name != _REPEATED or len(shape) != 4 or math.prod(shape) < _WORTH_A_KERNEL:
+    if tall.op.name != _REPEATED or len(shape) != 4 or math.prod(shape) < WORTH_A_KERNEL:
         return None
     images = list(tall.op.input_tensors)
     down = shape[axis - 1] // extents(images[0])[axis - 1]
@@ -357,22 +269,23 @@ _PLANNERS: dict[str, Planner] = {
     "concatenate": _concatenate,
     "image.resize2d": _moving(_resize),
     "layout_transform": _moving(_relayout),
-    "mean": _reduction(is_mean=True),
-    "nn.avg_pool2d": _pooling(is_mean=True),
+    "mean": folds.reduction(is_mean=True),
+    "nn.avg_pool2d": folds.pooling(is_mean=True),
     "nn.batch_matmul": _product("nn.batch_matmul"),
     "nn.conv2d": _convolution(WindowAxis),
     "nn.conv2d_transpose": _convolution(TransposedAxis),
     "nn.dense": _product("nn.dense"),
-    "nn.global_avg_pool2d": _global_mean,
+    "nn.global_avg_pool2d": folds.global_pooling(is_mean=True),
+    "nn.global_max_pool2d": folds.global_pooling(is_mean=False),
     "nn.lrn": _along_axis(_response_norm),
     "nn.matmul": _product("nn.matmul"),
-    "nn.max_pool2d": _pooling(is_mean=False),
-    "nn.max_pool2d_grad": _pool_gradient,
+    "nn.max_pool2d": folds.pooling(is_mean=False),
+    "nn.max_pool2d_grad": folds.max_pool_gradient,
     "nn.softmax": _along_axis(lambda _, shape, axis: normalising.Softmax(shape, axis)),
     "repeat": _repeat,
-    "sum": _reduction(is_mean=False),
+    "sum": folds.reduction(is_mean=False),
     "transpose": _moving(_transpose),
-    "variance": _reduction(is_mean=True),
+    "variance": folds.reduction(is_mean=True),
 }
 
 
