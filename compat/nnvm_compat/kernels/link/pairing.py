@@ -4,10 +4,9 @@ Relay allows a group one convolution, so the first becomes an operator of our ow
 """
 
 import collections
-import functools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nnvm_compat.backends.relay import relay_walk
 from nnvm_compat.backends.relay.relay_walk import Expr, key, op_name, shape_of
@@ -16,8 +15,7 @@ from nnvm_compat.kernels.layers import channelwise, expansion
 from nnvm_compat.kernels.link import rewrites
 from nnvm_compat.kernels.routines.formula import FLOAT
 from nnvm_compat.kernels.routines.window_axes import WindowAxis
-from nnvm_compat.ops.registrations import OpPattern
-from nnvm_compat.toolchain import relay, tvm
+from nnvm_compat.toolchain import relay
 
 _CONVOLUTION = "nn.conv2d"
 # `recover` sees a pair only from outside, where one layer's saturation could hide the other's
@@ -69,9 +67,8 @@ def _can_join(argument: Expr, reader: Expr, param: Expr) -> bool:
     first = _pointwise(argument.op)
     if not first or not all(_shows(x) for call in (argument, reader) for x in _numbers(call.op)):
         return False
-    name = "_".join(["fused", *first.operators, *second.operators]).replace(
-        _CONVOLUTION, POINTWISE, 1
-    )
+    inner = (POINTWISE if name == _CONVOLUTION else name for name in first.operators)
+    name = "_".join(["fused", *inner, *second.operators])
     is_legible = len(name) <= LONGEST_RELAY_NAME
     if not is_legible:  # `recover` soon guesses an ending that the name has shown before
         kept = name[:LONGEST_RELAY_NAME]
@@ -131,34 +128,15 @@ def _shows(number: float) -> bool:
 
 def _joined(kernel: Expr, args: list[Expr], position: int) -> Expr:
     """The kernel's call, with the kernel that gives one of its arguments moved inside."""
+    from nnvm_compat.kernels.link import pointwise
+
     params, inner = [*kernel.params], args[position]
 
     def as_own(expr: Expr, parts: list[Expr]) -> Expr | None:
-        return relay.Call(_operator(), parts) if op_name(expr) == _CONVOLUTION else None
+        return relay.Call(pointwise.OPERATOR, parts) if op_name(expr) == _CONVOLUTION else None
 
     moved = {key(params[position]): relay_walk.rewrite(inner.op.body, as_own)}
     body = relay_walk.rewrite(kernel.body, lambda expr, _: moved.get(key(expr)))
     params[position : position + 1] = inner.op.params
     args = [*args[:position], *inner.args, *args[position + 1 :]]
     return relay.Call(relay.Function(params, body, attrs=kernel.attrs), args)
-
-
-@functools.cache
-def _operator() -> Any:
-    from nnvm_compat.kernels.link import strategies
-
-    relay.op.op.register(POINTWISE)
-    operator = relay.op.get(POINTWISE)
-    operator.set_num_inputs(2)
-    operator.add_type_rel(POINTWISE, _result_type)
-    relay.op.register_pattern(POINTWISE, OpPattern.INJECTIVE)
-    strategy = tvm.target.get_native_generic_func(f"{POINTWISE}_strategy")
-    strategy.set_default(strategies.pointwise)
-    relay.op.op.register_strategy(POINTWISE, strategy)
-    return operator
-
-
-def _result_type(types: Any, _attrs: object) -> Any:
-    image, weight = types
-    batch, _, rows, columns = image.shape
-    return relay.TensorType([batch, weight.shape[0], rows, columns], FLOAT)

@@ -18,7 +18,6 @@ from nnvm_compat.kernels.layers.kernel import (
     WeightSteps,
 )
 from nnvm_compat.kernels.layers.pairs import Pairs
-from nnvm_compat.kernels.layers.planar import PlanarConvolution
 from nnvm_compat.kernels.link import folds
 from nnvm_compat.kernels.link.convolutions import convolved, transposed, transposition
 from nnvm_compat.kernels.link.formulas import extents
@@ -145,18 +144,6 @@ def _convolution(kind: type[WindowAxis]) -> Planner:
         return functools.partial(convolved, conv, data, weight, order)
 
     return plan
-
-
-def pointwise(_attrs: object, inputs: Sequence[Any], out_type: Any, _target: object) -> Any:
-    """The strategy of the 1x1 convolution that `pairing` makes."""
-    batch, outputs, *image = extents(out_type)
-    depth = extents(inputs[0])[1]
-    y, x = (WindowAxis(extent, extent) for extent in image)
-    steps = WeightSteps(outputs * depth, depth, 1, 1, 1)
-    kernel = PlanarConvolution(batch, 1, outputs, depth, y, x, False, steps)
-    choices = relay.op.OpStrategy()
-    choices.add_implementation(lambda *_: [stand_in(kernel, inputs)], schedule, "nnvm.cpu")
-    return choices
 
 
 def _along_axis(make: Callable[[Any, tuple[int, ...], int], CpuKernel]) -> Planner:
