@@ -11,7 +11,8 @@ import pytest
 import nnvm
 import nnvm.symbol as sym
 from backends.layer_draws import integer_layers
-from support import close, execute, random_inputs, run
+from nnvm import _symbol_internal as internal
+from support import close, execute, noise, random_inputs, run
 
 CPUS = {
     "x86-64 without AVX": ("llvm", "gcc", ["qemu-x86_64", "-cpu", "core2duo"]),
@@ -50,9 +51,26 @@ def test_kernels(cpu, tmp_path):
         sym.__pow_scalar__(sym.abs(x), scalar=1.5),  # calls libm, where the ABI for floats shows
     ]
     layers += [sym.softmax(x, axis=1), sym.lrn(x, size=3, axis=1, alpha=1, beta=0.75, bias=1)]
+    wide = sym.relu(sym.conv2d(x, channels=20, kernel_size=(1, 1)))
+    picture = sym.Variable("picture", shape=(1, 3, 95, 95))
+    heads = sym.Variable("heads", shape=(1, 16, 4, 4))
+    layers += [
+        sym.conv2d(wide, channels=20, groups=20, **window),
+        sym.conv2d(picture, channels=96, kernel_size=(12, 12), strides=(4, 4)),
+        internal._max_pool2d_grad(heads, x, heads, pool_size=(3, 3), strides=(2, 2)),
+        sym.global_max_pool2d(x),
+        # These call libgcc, whose ABI for floats is another.
+        sym.global_avg_pool2d(x),
+        sym.avg_pool2d(x, pool_size=(3, 3), padding=(1, 1)),
+        sym.cast(sym.cast(x * 99, dtype="int64"), dtype="float32"),
+    ]
     floats = sym.Group(layers)
     integers, numbers = integer_layers(seed=5)
-    net = sym.Group([floats, integers])
+    numbers["bytes"] = noise(1, 32, 16, 16, low=-128, high=128, dtype="int8")
+    numbers["filters"] = noise(32, 32, 3, 3, low=-128, high=128, dtype="int8")
+    operands = (sym.Variable(name, shape=numbers[name].shape) for name in ("bytes", "filters"))
+    tiled = sym.conv2d(*operands, channels=32, use_bias=False, out_dtype="int32", **window)
+    net = sym.Group([floats, integers, tiled])
     library = tmp_path / "net.so"
     caller = tmp_path / "call"
     inputs = random_inputs(floats, x=(1, 16, 9, 9)) | numbers

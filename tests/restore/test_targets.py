@@ -28,6 +28,13 @@ def test_the_float_abi_follows_the_triple(make, abi):
     assert make().attrs.get("mfloat-abi") == abi
 
 
+@pytest.mark.parametrize("triple", ["armv7l-linux-gnueabihf", "thumbv7em-none-eabihf"])
+def test_a_hard_float_build_converts_long_integers_by_the_abis_own_functions(triple):
+    net = sym.cast(sym.Variable("x", shape=(4,)), dtype="float32")
+    _, lib, _ = nnvm.compiler.build(net, f"llvm -mtriple={triple}", dtype={"x": "int64"})
+    assert "__aeabi_l2f" in lib.get_source("asm")
+
+
 def test_a_hard_float_build_passes_floats_in_registers():
     assert ".eabi_attribute\t28, 1" in build(tvm.target.arm_cpu("rasp3b"))[1].get_source("asm")
 

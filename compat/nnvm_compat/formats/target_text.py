@@ -14,3 +14,12 @@ def modernise(text: str) -> tuple[str, bool]:
     flag = _SYSTEM_LIB.search(text)
     wanted = flag is not None and (flag[2] or "1").lower() not in ("0", "false")
     return _TRIPLE.sub("-mtriple=", _SYSTEM_LIB.sub("", text)), wanted
+
+
+def with_vendor(triple: str) -> str:
+    """A 32-bit Arm triple in full.
+
+    Without its vendor, LLVM misses the ABI in it. It then looks in the wrong register for what
+    libgcc makes of a 64-bit integer, or gives it a float there.
+    """
+    return re.sub(r"^(\w+)-((?:linux|none)-\w+)$", r"\1-unknown-\2", triple)

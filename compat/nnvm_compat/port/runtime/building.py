@@ -11,7 +11,7 @@ import tvm
 from tvm import autotvm, relay
 from tvm.contrib import graph_executor
 
-from nnvm_compat.formats.target_text import SYSTEM_LIB_KEY, modernise
+from nnvm_compat.formats.target_text import SYSTEM_LIB_KEY, modernise, with_vendor
 from nnvm_compat.port.runtime.arguments import Params, _array
 from nnvm_compat.port.runtime.binding import bind, infer_shape
 from nnvm_compat.port.runtime.features import uses
@@ -150,6 +150,8 @@ def create_target(target: Any) -> Any:
     options = dict(tvm.target.Target(target).export())
     if str(options.get("mtriple")).endswith("hf") or options.get("model") == "pynq":
         options.setdefault("mfloat-abi", "hard")  # once the default
+        if "mtriple" in options:
+            options["mtriple"] = with_vendor(str(options["mtriple"]))
     if system_lib:
         options["keys"] = [*options["keys"], SYSTEM_LIB_KEY]
     return tvm.target.Target(options)

@@ -9,7 +9,7 @@ from typing import Any
 import tvm
 
 from nnvm_compat import llvm_support
-from nnvm_compat.formats.target_text import SYSTEM_LIB_KEY, modernise
+from nnvm_compat.formats.target_text import SYSTEM_LIB_KEY, modernise, with_vendor
 from nnvm_compat.restore.old_calls import old_order
 from nnvm_compat.workarounds import interrupts, parallel_codegen
 
@@ -33,19 +33,21 @@ def reading_old_text(initialise: Callable[..., None]) -> Callable[..., None]:
             llvm_support.check_triple(triple)
         host = tvm.target.Target(host) if isinstance(host, str) else host
         initialise(self, target, host)
-        if _MAY_BE_HARD_FLOAT.search(text) and _lacks_hard_float(self):
-            initialise(self, dict(self.export()) | {"mfloat-abi": "hard"}, host)
+        if _MAY_BE_HARD_FLOAT.search(text) and (changes := _for_hard_float(self)):
+            initialise(self, dict(self.export()) | changes, host)
 
     return __init__
 
 
-def _lacks_hard_float(target: Any) -> bool:
+def _for_hard_float(target: Any) -> dict[str, str]:
     """Old TVM passed floats in registers by default. Today's does not, whatever the triple says."""
     triple = str(target.attrs.get("mtriple", ""))
     # PYNQ's Linux is hard-float, though TVM's triple for it does not say so.
     is_hard = triple.endswith("hf") or target.model == "pynq"
-    is_arm = target.kind.name == "llvm" and triple.startswith(("arm", "thumb"))
-    return is_arm and is_hard and "mfloat-abi" not in target.attrs
+    if not (is_hard and target.kind.name == "llvm" and triple.startswith(("arm", "thumb"))):
+        return {}
+    changes = {} if "mfloat-abi" in target.attrs else {"mfloat-abi": "hard"}
+    return changes if with_vendor(triple) == triple else changes | {"mtriple": with_vendor(triple)}
 
 
 def checking_llvm(canonical: Callable[..., Any]) -> "staticmethod[..., Any]":
