@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import tvm
 from tvm.contrib import graph_runtime
 
@@ -65,6 +66,7 @@ def test_layers_stay_apart_where_the_wide_tensor_is_needed_or_would_hide_a_numbe
     assert not pairs_in(built(slid(widened(data())), level=0)[0])
 
 
+@pytest.mark.slow
 def test_a_graph_that_repeats_itself_keeps_its_pairs():
     x = data()
     for _ in range(70):
@@ -73,6 +75,7 @@ def test_a_graph_that_repeats_itself_keeps_its_pairs():
     assert pairs_in(graph) == 70
 
 
+@pytest.mark.slow
 def test_a_pair_is_recovered_and_counted(tmp_path):
     wide = widened(data(), lambda x: sym.clip(x, a_min=-0.3, a_max=2.5))
     window = {"strides": (2, 1), "dilation": (1, 2), "padding": (0, 2, 1, 2)}

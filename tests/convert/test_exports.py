@@ -280,6 +280,7 @@ def test_relax_source_imports_only_tvm_and_numpy(tmp_path):
     assert functions == ["network", "load_params", "build", "run"]
 
 
+@pytest.mark.slow
 def test_the_example_goes_from_an_old_script_to_onnx():
     printed = execute([sys.executable, ROOT / "examples/old_script_to_onnx.py"]).stdout
     scores = [line for line in printed.splitlines() if line.startswith("[")]

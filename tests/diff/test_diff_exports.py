@@ -63,6 +63,7 @@ def test_an_operator_that_onnx_spells_in_others_needs_a_run_to_be_proven(tmp_pat
     assert not diff(normalised(0, 1, 3, 2), tmp_path / "m.onnx").same_model
 
 
+@pytest.mark.slow
 def test_a_quantised_layer_equals_its_onnx_export(tmp_path):
     def layer(shift):
         data = sym.Variable("data", shape=SHAPES["data"], dtype=DTYPE_TO_TCODE["int8"])

@@ -183,6 +183,7 @@ def test_adam():
         close(outputs(module)[0], weight)
 
 
+@pytest.mark.slow
 def test_the_example_trains_a_cnn():
     report = execute([sys.executable, ROOT / "examples/train_cnn.py"]).stdout
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", report)]

@@ -1,5 +1,6 @@
 """Seeded properties of random graphs."""
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -80,6 +81,7 @@ def test_a_plan_never_overwrites_a_live_entry(net):
 
 @seeded(8)
 @given(networks())
+@pytest.mark.slow
 def test_levels_agree_and_inferred_shapes_are_the_shapes_that_run(net):
     internals = sym.Group([net, net.get_internals()[len(net.list_input_names())]])
     params = random_inputs(internals, data=SHAPE)

@@ -233,6 +233,7 @@ def test_a_wrong_small_integer_is_not_hidden_by_a_large_one():
         recover(text, sample=Sample(inputs, [[100000, 2]]))
 
 
+@pytest.mark.slow
 def test_a_selection_is_right_at_its_threshold():
     built = built_by_relay(IMAGE, kernels.RELAY["where"])
     inputs = {"x0": np.full(IMAGE, 0.5, "float32")}

@@ -209,6 +209,7 @@ def test_values_and_the_virtual_machine():
     assert interpreter.TupleValue(interpreter.Value.from_scalar(4))[0].asnumpy() == 4
 
 
+@pytest.mark.slow
 def test_the_prelude_and_its_numbers():
     p = Prelude()
     testing.add_nat_definitions(p)
