@@ -10,10 +10,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from types import FrameType
-from typing import ParamSpec, TypeVar
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # An error inside one of these is dropped, or leaves some state half changed.
 _CLEANING_UP = ("__del__", "__enter__", "__exit__", "_ctypes_free_resource")

@@ -126,5 +126,9 @@ class Routine:
 
         return Callee(module().once((self, *sorted(fixed.items())), self._write.__name__, define))
 
+    def variant_if(self, is_needed: bool, **fixed: Hashable) -> Callee:
+        """That variant, or a null pointer for a layer that never calls it."""
+        return self.variant(**fixed) if is_needed else Callee("null")
+
     def __call__(self, *arguments: Argument) -> None:
         self.variant()(*arguments)

@@ -56,9 +56,9 @@ class JobRange(NamedTuple):
         with loop((end + period - 1) // period - first_row) as step:
             start = (first_row + step) * period
             first = maximum(self.first - start, 0)
-            previous = select(step.equals(0), self.previous - start, -1)
-            part = JobRange(first, minimum(end - start, period) - first, previous)
-            yield first_row + step, part._replace(previous=select(previous < period, previous, -1))
+            behind = self.previous - start
+            previous = select(step.equals(0) & (behind < period), behind, -1)
+            yield first_row + step, JobRange(first, minimum(end - start, period) - first, previous)
 
     @property
     def is_fresh(self) -> Number:

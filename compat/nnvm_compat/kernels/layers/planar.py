@@ -266,9 +266,7 @@ def _phases(y: WindowAxis, x: WindowAxis, counts: list[int], block: int, mixed: 
         across=len(x.phases),
         taps=table(counts),
         first_offsets=table(block * n for n in itertools.accumulate(counts, initial=0)),
-        interleave=copies.interleave.variant(ways=len(x.phases))
-        if x.phases[1:]
-        else Callee("null"),
+        interleave=copies.interleave.variant_if(len(x.phases) > 1, ways=len(x.phases)),
         mixed=mixed,
     )
 

@@ -350,10 +350,8 @@ def _tile(y: TileAxis, x: TileAxis) -> _Tile:
         of_inputs=winograd_tiles.inputs.variant(y=y, x=x),
         of_weights=winograd_tiles.weights.variant(y=y, x=x),
         of_products=winograd_tiles.results.variant(y=y, x=x),
-        add_energies=Callee("null")
-        if x.is_exact
-        else winograd_tiles.add_energies.variant(y=y, x=x),
-        judge=Callee("null") if x.is_exact else winograd_tiles.judge.variant(y=y, x=x),
+        add_energies=winograd_tiles.add_energies.variant_if(not x.is_exact, y=y, x=x),
+        judge=winograd_tiles.judge.variant_if(not x.is_exact, y=y, x=x),
     )
 
 

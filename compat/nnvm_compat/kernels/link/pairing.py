@@ -13,6 +13,7 @@ from nnvm_compat.backends.relay.relay_walk import Expr, key, op_name, shape_of
 from nnvm_compat.ir.graph import LONGEST_RELAY_NAME, POINTWISE
 from nnvm_compat.kernels.layers import channelwise, expansion
 from nnvm_compat.kernels.link import rewrites
+from nnvm_compat.kernels.link.planning import by_letter, window_axes
 from nnvm_compat.kernels.routines.formula import FLOAT
 from nnvm_compat.kernels.routines.window_axes import WindowAxis
 from nnvm_compat.toolchain import relay
@@ -37,10 +38,10 @@ class _Layer(NamedTuple):
 
     @property
     def axes(self) -> list[WindowAxis]:
-        attrs = self.call.attrs
-        data, result = (shape_of(x.checked_type)[2:] for x in (self.call.args[0], self.call))
-        sides = data, result, self.weight[2:], attrs.strides, attrs.dilation, attrs.padding
-        return [WindowAxis(*map(int, numbers)) for numbers in zip(*sides, strict=False)]
+        images = [
+            by_letter("NCHW", shape_of(x.checked_type)) for x in (self.call.args[0], self.call)
+        ]
+        return window_axes(WindowAxis, self.call.attrs, images, self.weight[2:])
 
 
 def paired(fused: Expr) -> Expr:

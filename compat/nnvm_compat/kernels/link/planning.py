@@ -18,7 +18,7 @@ def by_letter(layout: str, shape: Sequence[int]) -> dict[str, int]:
 
 def window_axes(
     kind: type[WindowAxis], attrs: Any, images: Sequence[dict[str, int]], size: Any
-) -> Any:
+) -> list[WindowAxis]:
     data, result = images
     rows = zip("HW", size, attrs.strides, attrs.dilation, attrs.padding, strict=False)
     return [kind(data[letter], result[letter], *map(int, numbers)) for letter, *numbers in rows]

@@ -10,6 +10,7 @@ from typing import Any
 
 from tvm import te, tir
 
+from nnvm_compat.backends.relay.relay_walk import key
 from nnvm_compat.kernels.language import FAILURE
 from nnvm_compat.kernels.layers.channelwise import Depthwise
 from nnvm_compat.kernels.layers.expansion import Expansion
@@ -175,10 +176,10 @@ def _as_entry(function: Any) -> EntryPoint | None:
     body = function.body
     bound = {}  # an external call has buffers of its own, which stand for the function's
     while isinstance(body, tir.AttrStmt | tir.BufferRealize):
-        key = body.attr_key if isinstance(body, tir.AttrStmt) else ""
-        if key == _PRAGMA:
+        attribute = body.attr_key if isinstance(body, tir.AttrStmt) else ""
+        if attribute == _PRAGMA:
             break
-        if key == "buffer_bind_scope":
+        if attribute == "buffer_bind_scope":
             own, real = body.node
             bound[own.data] = real
         body = body.body
@@ -191,8 +192,8 @@ def _as_entry(function: Any) -> EntryPoint | None:
     by_param = function.buffer_map
     buffers = [by_param[param] for param in function.params]
     passed = [bound[x.args[1]] if bound else x.args[0].buffer for x in addresses]
-    positions = {buffer.handle.value: position for position, buffer in enumerate(buffers)}
+    positions = {key(buffer): position for position, buffer in enumerate(buffers)}
     if any(buffer.dtype != FLOAT for buffer in buffers):
         return None
     shapes = [[*extents(buffer)] for buffer in buffers]
-    return EntryPoint(name.value, shapes, [positions[buffer.handle.value] for buffer in passed])
+    return EntryPoint(name.value, shapes, [positions[key(buffer)] for buffer in passed])

@@ -43,5 +43,5 @@ class Leftover(NamedTuple):
 def leftover(
     first: int, total: int, depth: int, height: int, arithmetic: Arithmetic, scratch: Scratch
 ) -> Leftover:
-    dot = products.dot.variant(height=height, arithmetic=arithmetic) if total else Callee("null")
+    dot = products.dot.variant_if(total > 0, height=height, arithmetic=arithmetic)
     return Leftover(first, total, dot, scratch.take(total * depth))

@@ -272,7 +272,7 @@ def tile_row(columns: int, height: int, **fixed: Hashable) -> TileRow:
     lanes = cpu().lanes
     (wide, count), _ = widths = _widths(columns, height, cpu())
     callees = [
-        _multiply.variant(width=width, height=height, **fixed) if tiles else Callee("null")
+        _multiply.variant_if(tiles > 0, width=width, height=height, **fixed)
         for width, tiles in widths
     ]
     return TileRow(
